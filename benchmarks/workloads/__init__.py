@@ -1,0 +1,1 @@
+"""Each module generates seeded input and has `run(folder, scale, with_baseline)`."""

@@ -1,0 +1,5 @@
+import sys
+
+from flatprof.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Checks, comparison and selection, written once for all formats."""

@@ -1,0 +1,1 @@
+"""The steps from input files to a profile, usable without Snakemake."""

@@ -1,0 +1,49 @@
+"""Reading and exporting in one process, for the commands that start no Snakemake."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from flatprof.build.normalize import normalize
+from flatprof.build.selection import select
+from flatprof.build.stream import read_files
+from flatprof.config.model import ProfileSettings, Source
+from flatprof.formats.export import Exporting, ReadFile, Rows
+from flatprof.formats.registry import get_export
+from flatprof.planning.cache import Cache
+from flatprof.planning.discovery import list_files
+from flatprof.planning.sources import SourcePlan, plan_files
+
+
+@contextlib.contextmanager
+def reading(*sources: Source, duplicates: str = "keep") -> Iterator[Rows]:
+    """The rows of these `path` sources. Their tables last until the block ends."""
+    with tempfile.TemporaryDirectory(prefix="flatprof-") as folder:
+        cache = Cache(Path(folder))
+        plans = [plan_files(source, list_files(source), cache) for source in sources]
+        files = [file for plan in plans for file in read_plan(plan, Path(folder))]
+        settings = ProfileSettings("input", [source.name for source in sources], {}, duplicates)
+        yield select(files, settings, {source.name: source.where for source in sources})[0]
+
+
+def read_plan(plan: SourcePlan, tables: Path) -> list[ReadFile]:
+    def read(key: str) -> dict[str, Any]:
+        return normalize(plan.batches[key].recipe, plan.batches[key].paths, tables / key)
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        reports = dict(zip(plan.batches, pool.map(read, plan.batches), strict=True))
+    return read_files(plan.recipe(), tables, reports)
+
+
+def export(
+    name: str, rows: Rows, folder: Path, options: Mapping[str, Any] | None = None
+) -> Exporting:
+    """Run one export into an empty folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    job = Exporting(name, rows, options or {}, folder)
+    get_export(name).write(job)
+    return job

@@ -1,0 +1,120 @@
+"""Reading a batch of input files into one Parquet table."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from flatprof.digest import file_digest, fingerprint
+from flatprof.errors import FlatprofError
+from flatprof.formats.base import Format, InputFile, Reading
+from flatprof.formats.registry import get_format
+from flatprof.table.columns import encoded
+from flatprof.table.params import params_json
+from flatprof.table.schema import READER_SCHEMA, measurements
+
+TABLE_NAME = "measurements.parquet"
+_ROW_GROUP_ROWS = 131_072
+
+
+class _TableFile:
+    """A Parquet file that gathers small tables into row groups of a useful size."""
+
+    def __init__(self, path: Path, **settings: Any) -> None:
+        self.path, self.rows = path, 0
+        self._settings = {"compression": "lz4", "write_statistics": False, **settings}
+        self._waiting: list[pa.Table] = []
+        self._waiting_rows = 0
+        self._writer: pq.ParquetWriter | None = None
+
+    def append(self, table: pa.Table) -> None:
+        self._waiting.append(table)
+        self.rows += len(table)
+        self._waiting_rows += len(table)
+        if self._waiting_rows >= _ROW_GROUP_ROWS // 4:
+            self._flush()
+
+    def close(self) -> bool:
+        """Whether there is a file."""
+        self._flush()
+        if self._writer:
+            self._writer.close()
+        return self._writer is not None
+
+    def _flush(self) -> None:
+        if self._waiting:
+            table = pa.concat_tables(self._waiting).unify_dictionaries().combine_chunks()
+            self._writer = self._writer or pq.ParquetWriter(
+                self.path, table.schema, **self._settings
+            )
+            self._writer.write_table(table, row_group_size=max(len(table), 1))
+            self._waiting, self._waiting_rows = [], 0
+
+
+def normalize(batch: Mapping[str, Any], paths: Mapping[str, str], folder: Path) -> dict[str, Any]:
+    """Read a batch (see `planning.sources`) into `folder`, and report on each file."""
+    format_ = get_format(batch["format"])
+    folder.mkdir(parents=True, exist_ok=True)
+    table = _TableFile(folder / TABLE_NAME)
+    table.append(READER_SCHEMA.empty_table())
+    reports = {}
+    for number, (name, entry) in enumerate(batch["files"].items()):
+        file = InputFile(
+            path=Path(paths[name]),
+            name=name,
+            view=entry["view"],
+            options=batch["options"],
+            scratch=folder / "scratch",
+            device=batch["device"] or entry.get("device"),
+            context=entry["context"],
+            case=entry.get("case"),
+        )
+        before = fingerprint(file.path)
+        _require_unchanged(file.path, file_digest(file.path) == entry["digest"])
+        reports[name] = _read(format_, file, table, folder / f"own-{number}.parquet")
+        _require_unchanged(file.path, fingerprint(file.path) == before)
+    table.close()
+    return reports
+
+
+def _require_unchanged(path: Path, unchanged: bool) -> None:
+    if not unchanged:
+        cause = "the file changed after this run was planned"
+        raise FlatprofError(path, cause, "Let whatever writes it finish, then run again.")
+
+
+def _read(format_: Format, file: InputFile, table: _TableFile, own_path: Path) -> dict[str, Any]:
+    own, first_row = _TableFile(own_path, use_dictionary=False), table.rows
+
+    def add(rows: pa.Table) -> None:
+        if file.device and reading.takes_device and rows["device"].null_count:
+            devices = encoded(pc.fill_null(rows["device"].cast(pa.string()), file.device))
+            rows = rows.set_column(READER_SCHEMA.get_field_index("device"), "device", devices)
+        table.append(rows)
+
+    reading = Reading(add, own.append)
+    failed = file.case is not None and file.case["status"] != "ok"
+    file.scratch.mkdir(exist_ok=True)
+    (format_.read_failure or _read_failure if failed else format_.read)(file, reading)
+    shutil.rmtree(file.scratch)
+    return {
+        "first_row": first_row,
+        "rows": table.rows - first_row,
+        "own_table": own_path.name if own.close() else None,
+        "skipped": dict(reading.skipped),
+        "notes": list(dict.fromkeys(reading.notes)),
+        "environments": reading.environments,
+        "facts": reading.facts,
+    }
+
+
+def _read_failure(file: InputFile, reading: Reading) -> None:
+    assert file.case is not None
+    params = params_json(file.case_values)
+    reading.add(
+        measurements(1, op=file.options.get("op"), params=params, status=file.case["status"])
+    )

@@ -1,0 +1,1 @@
+"""Running profilers, and keeping what they measured."""

@@ -1,0 +1,28 @@
+"""SHA-256 digests of files and of JSON values."""
+
+import hashlib
+import json
+import os
+
+KEY_LENGTH = 20
+
+
+def file_digest(path: str | os.PathLike[str]) -> str:
+    with open(path, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def json_digest(value: object) -> str:
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def key_of(value: object) -> str:
+    """A digest short enough to name a file."""
+    return json_digest(value)[:KEY_LENGTH]
+
+
+def fingerprint(path: str | os.PathLike[str]) -> list[int]:
+    """What changes whenever a file is written. Unlike mtime, ctime cannot be set back."""
+    status = os.stat(path)
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]

@@ -1,0 +1,80 @@
+"""Writing files so that they appear whole or not at all."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+def unique_suffix() -> str:
+    return os.urandom(6).hex()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name beside `path`, which becomes `path` if all goes well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{unique_suffix()}.partial")
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A folder that is removed afterwards. Unlike tempfile's it follows the umask, for teams."""
+    folder = parent / f".{unique_suffix()}.partial"
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(text.encode())
+
+
+def pretty_json(value: object) -> str:
+    return json.dumps(value, indent=2, sort_keys=True) + "\n"
+
+
+def write_sealed(path: Path, value: object) -> None:
+    """Write JSON followed by its own digest, so that damage cannot pass for content."""
+    text = json.dumps(value)
+    write_text(path, f"{text}\n{hashlib.sha256(text.encode()).hexdigest()}\n")
+
+
+def read_sealed(path: Path) -> Any:
+    """The value that `write_sealed` stored, or None if the file is missing or damaged."""
+    try:
+        text, _, seal = path.read_bytes().partition(b"\n")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    intact = seal == f"{hashlib.sha256(text).hexdigest()}\n".encode()
+    return json.loads(text) if intact else None
+
+
+def flush_to_disk(path: str | Path) -> None:
+    """A rename can reach the disk before the data does, so flush before renaming."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def relink(link: Path, target: str) -> None:
+    with replacing(link) as temporary:
+        temporary.symlink_to(target)
+
+
+def link_target(link: Path) -> str | None:
+    return os.readlink(link) if link.is_symlink() else None

@@ -1,0 +1,80 @@
+"""What an export provides, and what it is given."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from flatprof.findings import Finding
+from flatprof.table.columns import Ints
+from flatprof.table.frame import Frame
+
+
+@dataclass(frozen=True)
+class ReadFile:
+    """An input file, and what its reader reported."""
+
+    source: str
+    name: str
+    format: str
+    digest: str
+    rows: int  # before `where` and `duplicates`
+    skipped: Mapping[str, int]
+    notes: Sequence[str]
+    environments: Sequence[Mapping[str, str]]
+    facts: Mapping[str, Any]
+    case: Mapping[str, Any] | None  # as `InputFile.case`, with the case's `labels`
+    table: Path  # the batch that holds its measurements
+    first_row: int
+    own_table: Path | None
+
+    @property
+    def label(self) -> str:
+        return f"{self.source}/{self.name}"
+
+    def own_batches(self, batch_rows: int = 65_536) -> Iterator[pa.RecordBatch]:
+        """What the reader passed to `Reading.keep`."""
+        if self.own_table:
+            with pq.ParquetFile(self.own_table) as parquet:
+                yield from parquet.iter_batches(batch_rows)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A profile's rows after `where` and `duplicates`, in their final order."""
+
+    files: Sequence[ReadFile]
+    # frame.links["origin"] indexes `files`; frame.links["record"] is the reader's, or -1.
+    frame: Frame
+    # The same rows in Arrow form, streamed again at each call.
+    batches: Callable[[], Iterator[pa.RecordBatch]]
+    # The rows whose figures `duplicates: median` computed, and which no input holds.
+    altered: Ints
+
+
+@dataclass
+class Exporting:
+    profile: str
+    rows: Rows
+    options: Mapping[str, Any]
+    folder: Path  # empty; the export writes flat files into it
+    omitted: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)  # warnings, published like a reader's
+
+    def omit(self, reason: str, count: int = 1) -> None:
+        """Count rows that the export's files do not hold."""
+        if count:
+            self.omitted[reason] += int(count)
+
+
+@dataclass(frozen=True)
+class Export:
+    # Its files enter the profile's id: the same rows must give the same bytes anywhere.
+    write: Callable[[Exporting], None]
+    options: Mapping[str, Any] = field(default_factory=dict)  # JSON Schema of each option
+    # The consumer's own rules. They run with the checks, under the export's name.
+    check: Callable[[Rows], list[Finding]] | None = None

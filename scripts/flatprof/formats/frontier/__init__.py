@@ -1,0 +1,1 @@
+"""Operator profiles of the Frontier and Vidur serving simulators."""

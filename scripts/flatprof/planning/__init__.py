@@ -1,0 +1,1 @@
+"""Deciding what is stale. Imports stay light, since every run starts here."""

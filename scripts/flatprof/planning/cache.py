@@ -1,0 +1,79 @@
+"""What planning remembers between runs. Losing it costs time, never correctness."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from flatprof.digest import file_digest, fingerprint, key_of
+from flatprof.files import read_sealed, scratch_folder, write_sealed
+
+T = TypeVar("T")
+
+# A file written again within its clock's tick keeps its fingerprint, so a digest taken so soon
+# after a write is not kept. Lustre and old NFS tick in whole seconds.
+_FINE_TICK_NS = 50_000_000
+_COARSE_TICK_NS = 2_000_000_000
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        stored = read_sealed(folder / "cache.json") or {"files": {}, "results": {}}
+        self._files: dict[str, dict[str, Any]] = stored["files"]
+        self._results: dict[str, list[Any]] = stored["results"]
+        self._seen: dict[str, dict[str, Any]] = {}
+        self._changed = False
+
+    def digest(self, path: str) -> str:
+        return str(self._entry(path)["digest"])
+
+    def size(self, path: str) -> int:
+        return int(self._entry(path)["size"])
+
+    def about(self, path: str, question: str, compute: Callable[[], T]) -> T:
+        """An answer that depends only on the file's name and content."""
+        entry = self._entry(path)
+        if question not in entry:
+            entry[question], self._changed = compute(), True
+        answer: T = entry[question]
+        return answer
+
+    def remembered(self, name: str, inputs: object, compute: Callable[[], T]) -> T:
+        """The JSON result of `compute`, which is called only when `inputs` have changed."""
+        key = key_of(inputs)
+        if self._results.get(name, [None])[0] != key:
+            self._results[name], self._changed = [key, compute()], True
+        result: T = self._results[name][1]
+        return result
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with scratch_folder(self._folder) as folder:
+            yield folder
+
+    def look_again(self) -> None:
+        """Forget which files were already checked, since jobs may have written them."""
+        self._seen = {}
+
+    def save(self, *, only_seen: bool = False) -> None:
+        if self._changed or only_seen:
+            files = self._seen if only_seen else self._files
+            write_sealed(self._folder / "cache.json", {"files": files, "results": self._results})
+            self._changed = False
+
+    def _entry(self, path: str) -> dict[str, Any]:
+        if path in self._seen:
+            return self._seen[path]
+        now, current = time.time_ns(), fingerprint(path)
+        entry = self._files.get(path, {})
+        if entry.get("fingerprint") != current:
+            digest, (size, _, changed_ns, _) = file_digest(path), current
+            if entry.get("digest") != digest:
+                entry = {"digest": digest, "size": size}
+            tick = _FINE_TICK_NS if changed_ns % 1_000_000_000 else _COARSE_TICK_NS
+            entry["fingerprint"] = current if now - changed_ns > tick else None
+            self._files[path], self._changed = entry, True
+        self._seen[path] = entry
+        return entry

@@ -1,0 +1,1 @@
+"""Shared code that opens input as people save it."""

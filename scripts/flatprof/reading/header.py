@@ -1,0 +1,55 @@
+"""Finding a delimited table's header and separator among a file's first lines."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+DELIMITERS = ",\t;|"
+SEARCHED_LINES = 200
+
+
+def folded(name: str) -> str:
+    """A column name without what people vary: case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]+", "", name).lower()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a format knows about its table."""
+
+    is_header: Callable[[Sequence[str]], bool]  # given a line's names, after respelling
+    known: Iterable[str] = ()  # names that are respelled so, whatever their case and spacing
+    respell: Callable[[str], str] = str  # for the other names
+    text: Iterable[str] = ()  # columns in which a comma is never a decimal mark
+    ragged: bool = False  # whether the writer leaves out a row's last cells
+    searched_lines: int = SEARCHED_LINES
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    cells: list[str]  # as written
+    delimiter: str
+    line: int
+
+
+def find_header(lines: Iterable[str], layout: Layout) -> Header | None:
+    """Titles, banners and a `sep=` line above the header are passed over."""
+    known = {folded(name): name for name in layout.known}
+    exact = set(layout.known)
+    for number, line in zip(range(1, layout.searched_lines + 1), lines, strict=False):
+        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
+            if delimiter not in line:
+                break
+            try:
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            except csv.Error:
+                continue
+            names = [
+                name if name in exact else known.get(folded(name)) or layout.respell(name)
+                for name in map(str.strip, cells)
+            ]
+            if layout.is_header(names):
+                return Header(names, cells, delimiter, number)
+    return None

@@ -1,0 +1,50 @@
+"""Numbers in text cells, with decimal points or decimal commas."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+NUMBER = r"^[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity|nan))$"
+_WITH_COMMA = r"^[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?$"
+_WITH_POINT = r"^[-+]?[0-9]*\.[0-9]+(?:[eE][-+]?[0-9]+)?$"
+_WITH_POINT_OR_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
+_WITH_COMMA_OR_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
+
+
+def _count(cells: pa.Array, pattern: str) -> int:
+    return int(pc.sum(pc.match_substring_regex(cells, pattern)).as_py() or 0)
+
+
+def uses_decimal_commas(columns: Mapping[str, pa.Array]) -> bool:
+    """True if some number can only be read so, and none only with a decimal point.
+
+    `1,234` alone settles nothing: such cells stay as they are, and fail as numbers.
+    """
+
+    def settled(by: str, unless: str) -> bool:
+        return any(_count(cells, by) > _count(cells, unless) for cells in columns.values())
+
+    return settled(_WITH_COMMA, _WITH_COMMA_OR_THOUSANDS) and not settled(
+        _WITH_POINT, _WITH_POINT_OR_THOUSANDS
+    )
+
+
+def first_with_point(cells: pa.Array) -> int:
+    """The first cell written as `1.234`, or -1."""
+    return int(pc.index(pc.match_substring_regex(cells, _WITH_POINT_OR_THOUSANDS), True).as_py())
+
+
+def with_decimal_points(cells: pa.Array) -> pa.Array:
+    is_number = pc.match_substring_regex(cells, _WITH_COMMA)
+    return pc.if_else(is_number, pc.replace_substring(cells, ",", "."), cells)
+
+
+def why_not_a_number(cell: str) -> tuple[str, str]:
+    """A cause and a remedy."""
+    if "," in cell and cell.strip("+-").replace(",", "").replace(".", "").isdigit():
+        return (
+            "in which the comma may mark decimals or thousands",
+            "Save the table with decimal points and no thousands separators.",
+        )
+    return "which is not a number", "Correct the cell, or leave it empty if nothing was measured."

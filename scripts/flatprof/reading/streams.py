@@ -1,0 +1,162 @@
+"""Bytes from input files, whatever their compression and text encoding."""
+
+import codecs
+import gzip
+import hashlib
+import lzma
+import os
+import zlib
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+from flatprof.errors import FlatprofError
+from flatprof.reading import limits
+
+CHUNK_BYTES = 8 * limits.MIB
+COMPRESSION_SUFFIXES = (".gz", ".xz", ".zst")
+_COMPRESSION_MAGIC = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\x00": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
+
+
+def plain_name(name: str) -> str:
+    """A file's name without its compression suffix."""
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix.lower() in COMPRESSION_SUFFIXES else name
+
+
+def compression_of(path: Path) -> str | None:
+    with path.open("rb") as stream:
+        head = stream.read(6)
+    return next(
+        (name for magic, name in _COMPRESSION_MAGIC.items() if head.startswith(magic)), None
+    )
+
+
+def _open(path: Path, compression: str | None) -> Any:
+    if compression == "zstd":
+        import pyarrow as pa
+
+        return pa.input_stream(str(path), compression="zstd")
+    openers: dict[str | None, Any] = {"gzip": gzip.open, "xz": lzma.open, None: open}
+    return openers[compression](path, "rb")
+
+
+def raw_chunks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes]:
+    """The file's bytes, decompressed."""
+    compression = compression_of(path)
+    allowed = max(limits.EXPANSION_FLOOR_BYTES, limits.EXPANSION_RATIO * path.stat().st_size)
+    total = 0
+    with _open(path, compression) as stream:
+        while True:
+            try:
+                chunk = stream.read(size)
+            except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+                if compression is None:
+                    raise
+                cause = f"the {compression} data is damaged or cut short ({error})"
+                raise FlatprofError(path, cause, "Copy or compress the file again.") from None
+            if not chunk:
+                return
+            total += len(chunk)
+            if total > allowed:
+                cause = f"it expands to over {limits.EXPANSION_RATIO} times its size"
+                raise FlatprofError(path, cause, "If it is genuine, decompress it first.")
+            yield chunk
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("flatprof-1252", _as_windows_1252)
+
+
+def text_decoder(head: bytes) -> codecs.IncrementalDecoder:
+    """UTF-16 if the first bytes say so; else UTF-8, with invalid bytes read as Windows-1252."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return codecs.getincrementaldecoder("utf-16")()
+    for encoding, zeros, letters in (("utf-16-le", 1, 0), ("utf-16-be", 0, 1)):
+        if len(head) >= 4 and not any(head[zeros:8:2]) and all(head[letters:8:2]):
+            return codecs.getincrementaldecoder(encoding)()
+    return codecs.getincrementaldecoder("utf-8-sig")("flatprof-1252")
+
+
+def text_chunks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes]:
+    """The file's text as UTF-8 without a byte-order mark. Line ends are left as they are."""
+    decoder, is_utf8 = None, False
+    try:
+        for chunk in raw_chunks(path, size):
+            if decoder is None:
+                decoder = text_decoder(chunk)
+                is_utf8 = decoder.errors != "strict"
+            skip_decoding = is_utf8 and chunk.isascii() and not decoder.getstate()[0]
+            yield chunk if skip_decoding else decoder.decode(chunk).encode()
+        if decoder and (rest := decoder.decode(b"", final=True)):
+            yield rest.encode()
+    except UnicodeError:
+        cause = "its UTF-16 text is damaged or cut short"
+        raise FlatprofError(path, cause, "Save it again as UTF-8.") from None
+
+
+def line_blocks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes]:
+    """The file's text in blocks of whole lines, with LF line ends."""
+    pending, line = b"", 1
+    for chunk in text_chunks(path, size):
+        pending += chunk
+        if b"\r" in pending:
+            # A final CR waits, since its LF may open the next chunk.
+            body, last = pending[:-1], pending[-1:]
+            if last != b"\r":
+                body, last = pending, b""
+            pending = body.replace(b"\r\n", b"\n").replace(b"\r", b"\n") + last
+        end = pending.rfind(b"\n") + 1
+        if end:
+            block, pending = pending[:end], pending[end:]
+            line += block.count(b"\n")
+            yield block
+        if len(pending) > limits.LINE_BYTES:
+            cause = f"the line is longer than {limits.LINE_BYTES // limits.MIB} MiB"
+            raise FlatprofError(f"{path}, line {line}", cause, "Check that this is the right file.")
+    if pending:
+        yield pending.replace(b"\r", b"\n")
+
+
+def lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Numbered lines without their ends, for logs and other small text."""
+    number = 0
+    for block in line_blocks(path):
+        for line in block.decode().removesuffix("\n").split("\n"):
+            number += 1
+            yield number, line
+
+
+def read_document(path: Path, most_bytes: int = limits.DOCUMENT_BYTES) -> bytes:
+    """The whole text as UTF-8, for files that cannot be streamed."""
+    chunks, total = [], 0
+    for chunk in text_chunks(path):
+        total += len(chunk)
+        if total > most_bytes:
+            cause = f"it is larger than {most_bytes // limits.MIB} MiB, the limit for such a file"
+            raise FlatprofError(path, cause, "Split it into several files.")
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def decompressed(path: Path, scratch: Path) -> Path:
+    """The file itself, or a plain copy in `scratch` if it is compressed."""
+    if compression_of(path) is None:
+        return path
+    scratch.mkdir(parents=True, exist_ok=True)
+    copy = scratch / plain_name(path.name)
+    with copy.open("wb") as stream:
+        stream.writelines(raw_chunks(path))
+    return copy
+
+
+def content_digest(path: Path) -> str:
+    """A digest of the decompressed bytes."""
+    digest = hashlib.sha256()
+    for chunk in raw_chunks(path):
+        digest.update(chunk)
+    return digest.hexdigest()

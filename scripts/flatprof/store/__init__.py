@@ -1,0 +1,1 @@
+"""Published profiles: manifest, publishing, verifying and loading."""

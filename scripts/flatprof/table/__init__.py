@@ -1,0 +1,1 @@
+"""The measurements table, which every format lands in."""

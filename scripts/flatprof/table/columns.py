@@ -1,0 +1,94 @@
+"""Small operations on Arrow and NumPy columns."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+TEXT = pa.dictionary(pa.int32(), pa.string())
+
+Ints = NDArray[np.integer[Any]]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def encoded(column: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
+    column = whole(column)
+    return column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+
+
+def constant_text(value: str | None, length: int) -> pa.DictionaryArray:
+    if value is None:
+        return pa.nulls(length, TEXT)
+    return pa.DictionaryArray.from_arrays(np.zeros(length, np.int32), [value], safe=False)
+
+
+def map_distinct(column: pa.Array, convert: Callable[[Any], str | None]) -> pa.DictionaryArray:
+    """Apply a Python function once per distinct value. Nulls stay null."""
+    column = encoded(column)
+    converted = [convert(value) for value in column.dictionary.to_pylist()]
+    return pa.array(converted, pa.string()).dictionary_encode().take(column.indices)
+
+
+def compacted(column: pa.DictionaryArray) -> pa.DictionaryArray:
+    """Drop the dictionary entries that no row uses."""
+    if len(column.dictionary) <= 1:
+        return column
+    used = column.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(
+        used.indices, column.dictionary.take(used.dictionary), safe=False
+    )
+
+
+def text_bytes(column: pa.StringArray) -> memoryview:
+    """The strings of a column end to end, without copying."""
+    _, offsets, data = column.buffers()
+    if data is None or not len(column):
+        return memoryview(b"")
+    bounds = np.frombuffer(offsets, np.int32, len(column) + 1, column.offset * 4)
+    return memoryview(data)[bounds[0] : bounds[-1]]
+
+
+def as_mask(column: pa.BooleanArray | pa.ChunkedArray) -> Mask:
+    """Null counts as false."""
+    return np.asarray(whole(pc.fill_null(column, False)).to_numpy(zero_copy_only=False))
+
+
+def group_ids(columns: Iterable[Ints], length: int) -> Ints:
+    """Number the distinct combinations of non-negative codes from 0, in sorted order."""
+    combined, span = np.zeros(length, np.int64), 1
+    for codes in columns:
+        size = int(codes.max(initial=0)) + 1
+        if size == 1 or codes.min() == size - 1:
+            continue
+        if span * size >= 2**62:
+            combined = _dense(combined, span).astype(np.int64)
+            span = int(combined.max()) + 1
+        combined *= size
+        combined += codes
+        span *= size
+    return _dense(combined, span)
+
+
+def _dense(codes: Ints, span: int) -> Ints:
+    if span > 4 * len(codes) + 1024:
+        return np.unique(codes, return_inverse=True)[1].astype(np.int32)
+    present = np.zeros(span, np.bool_)
+    present[codes] = True
+    return np.cumsum(present, dtype=np.int32)[codes] - np.int32(1)
+
+
+def first_rows(groups: Ints) -> Ints:
+    """The first row of each group that `group_ids` numbered."""
+    first = np.full(int(groups.max(initial=-1)) + 1, len(groups), np.int64)
+    np.minimum.at(first, groups, np.arange(len(groups)))
+    return first

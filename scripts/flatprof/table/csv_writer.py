@@ -1,0 +1,36 @@
+"""CSV output with minimal quoting, which pyarrow's own writer does not offer."""
+
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flatprof.table.columns import text_bytes, whole
+
+_SLICE_ROWS = 16384
+
+
+def write_header(stream: BinaryIO, names: Sequence[str], line_end: str = "\n") -> None:
+    write_rows(stream, [pa.array([name], pa.string()) for name in names], line_end)
+
+
+def write_rows(stream: BinaryIO, columns: Sequence[pa.Array], line_end: str = "\n") -> None:
+    """Write one line per row. Nulls become empty cells."""
+    cells = [_cells(whole(column)) for column in columns]
+    for start in range(0, len(cells[0]), _SLICE_ROWS):
+        texts = [column.slice(start, _SLICE_ROWS).cast(pa.string()) for column in cells]
+        texts[-1] = pc.binary_join_element_wise(texts[-1].fill_null(""), line_end, "")
+        stream.write(text_bytes(pc.binary_join_element_wise(*texts, ",", null_handling="replace")))
+
+
+def _cells(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        return pa.DictionaryArray.from_arrays(column.indices, _cells(column.dictionary), safe=False)
+    if not pa.types.is_string(column.type):
+        return column
+    content = bytes(text_bytes(column))
+    if not any(special in content for special in (b",", b'"', b"\n", b"\r")):
+        return column
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(column, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(column, '[,"\r\n]'), quoted, column)

@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from support.needs import need
+from support.project import Project
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    folder = Path(os.environ.get("FLATPROF_CORPUS", REPOSITORY.parent / "shared" / "corpus"))
+    need(folder.is_dir(), f"no corpus at {folder}; set FLATPROF_CORPUS")
+    return folder.resolve()
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")

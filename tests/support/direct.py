@@ -1,0 +1,38 @@
+"""Reading and exporting without Snakemake, for fast tests of formats."""
+
+import json
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+
+from flatprof.build import direct
+from flatprof.config.model import Source
+
+
+@dataclass
+class Read:
+    table: pd.DataFrame  # with plain text columns, and `params` parsed
+    files: list
+
+    @property
+    def notes(self):
+        return [note for file in self.files for note in file.notes]
+
+
+def source(format_name, *paths, name="test", **settings):
+    return Source(name, format_name, [str(path) for path in paths], **settings)
+
+
+def read(format_name, *paths, **settings):
+    with direct.reading(source(format_name, *paths, **settings)) as rows:
+        table = pa.Table.from_batches(list(rows.batches())).to_pandas()
+    for name in table.select_dtypes("category"):
+        table[name] = table[name].astype(object).where(table[name].notna(), None)
+    table["params"] = table["params"].map(json.loads)
+    return Read(table, list(rows.files))
+
+
+def export(name, folder, *sources, duplicates="keep", **options):
+    with direct.reading(*sources, duplicates=duplicates) as rows:
+        return direct.export(name, rows, folder, options)

@@ -1,0 +1,87 @@
+"""A throwaway project that the real `snakemake` and `flatprof` commands run in."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+import flatprof
+
+BIN = Path(sys.executable).parent
+
+
+@dataclass
+class Run:
+    status: int
+    output: str
+
+    @property
+    def jobs(self):
+        """How many jobs of each rule started, targets aside."""
+        names = re.findall(r"^(?:local)?(?:rule|checkpoint) (\w+):\n(?:    input.*\n)?    output",
+                           self.output, re.MULTILINE)  # fmt: skip
+        return Counter(names)
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.env = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+        self.prefix = []
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def configure(self, sources, profiles=None, **rest):
+        """By default there is one profile, `p`, of all sources."""
+        if not (self / "Snakefile").exists():
+            from flatprof.cli import main
+
+            assert main(["init", str(self.folder)]) == 0
+        profiles = profiles or {"p": {"sources": list(sources)}}
+        config = {"sources": sources, "profiles": profiles, **rest}
+        self.write("config.yaml", yaml.safe_dump(config, sort_keys=False))
+
+    def start(self, *command, **popen):
+        return subprocess.Popen(
+            [*map(str, self.prefix), *map(str, command)],
+            cwd=self.folder,
+            env=os.environ | self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **popen,
+        )
+
+    def run(self, *command, status=0):
+        """`status=None` accepts any exit status."""
+        process = self.start(*command)
+        output, _ = process.communicate()
+        assert status in (None, process.returncode), output
+        assert "Traceback" not in output, output
+        return Run(process.returncode, output)
+
+    def snakemake(self, *arguments, cores=2, status=0):
+        return self.run("snakemake", *arguments, "--cores", cores, status=status)
+
+    def flatprof(self, *arguments, status=0):
+        return self.run("flatprof", *arguments, status=status)
+
+    def load(self, profile="p"):
+        return flatprof.load(self / "results" / profile / "latest")
+
+    def id(self, profile="p"):
+        return self.load(profile).manifest["id"]
