@@ -1,0 +1,1 @@
+"""One HTML file that describes a profile and works offline."""

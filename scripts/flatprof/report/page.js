@@ -1,0 +1,108 @@
+"use strict";
+
+const COLORS = ["#2563c9", "#e0701b", "#1a9463", "#c93756", "#7d55c7",
+                "#12a0b5", "#8c6239", "#d964b5", "#687385", "#a3a316"];
+const SYMBOLS = ["circle", "diamond", "square"];
+const CONFIG = {
+  responsive: true,
+  displaylogo: false,
+  modeBarButtons: [["toImage", "zoom2d", "pan2d", "resetScale2d"]],
+};
+
+// Plotly reads tags and entities in every label.
+const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+function axis(title, settings) {
+  return {
+    title: { text: plain(title), standoff: 8 },
+    automargin: true,
+    gridcolor: "#edf0f4",
+    linecolor: "#c9d0da",
+    zeroline: false,
+    ...settings,
+  };
+}
+
+// Logarithmic when the values span enough for it, with ticks that are whole numbers.
+function scale(values) {
+  const span = Math.max(...values) / Math.min(...values);
+  if (!(span > 12 && Number.isFinite(span))) return { type: "linear" };
+  return { type: "log", exponentformat: "SI", minorloglabels: "complete", dtick: span > 300 ? undefined : "D2" };
+}
+
+function plot(figure, traces, layout) {
+  const legend = { orientation: "h", yref: "container", y: 0, yanchor: "bottom", x: 0, font: { size: 11 } };
+  return Plotly.react(figure.querySelector(".plot"), traces, {
+    font: { family: getComputedStyle(figure).fontFamily, size: 12, color: "#3c4656" },
+    margin: { l: 56, r: 12, t: 14, b: 44 },
+    hovermode: "closest",
+    hoverlabel: { namelength: -1 },
+    ...layout,
+    legend: { ...legend, ...layout.legend },
+  }, CONFIG);
+}
+
+function curveTrace(line, index, view) {
+  const color = COLORS[index % COLORS.length];
+  const trace = {
+    name: plain(line.name),
+    x: line.x,
+    y: line.y,
+    mode: view.joined ? "lines+markers" : "markers",
+    line: { color, width: 1.4 },
+    marker: { color, size: line.x.length > 60 && view.joined ? 3 : 5, symbol: SYMBOLS[Math.floor(index / COLORS.length)] },
+    text: line.rows.map((rows, at) =>
+      rows > 1 ? `<br>median of ${rows.toLocaleString("en")} rows, ${line.low[at]} to ${line.high[at]}` : ""),
+    hovertemplate: "%{y:,} at %{x:,}%{text}",
+  };
+  if (line.low) {
+    trace.error_y = {
+      array: line.high.map((high, at) => high - line.y[at]),
+      arrayminus: line.low.map((low, at) => line.y[at] - low),
+      color: color + "55",
+      thickness: 1.2,
+      width: 0,
+    };
+  }
+  return trace;
+}
+
+const DRAW = {
+  curve(figure, chart) {
+    const view = chart.views[figure.querySelector("select").selectedIndex];
+    figure.querySelector(".remarks").textContent = view.notes.join(" ");
+    return plot(figure, view.lines.map((line, index) => curveTrace(line, index, view)), {
+      xaxis: axis(view.size, scale(view.lines.flatMap((line) => line.x))),
+      yaxis: axis(chart.figure, { rangemode: "tozero", ...scale(view.lines.flatMap((line) => line.y)) }),
+      showlegend: view.lines.length > 1,
+      legend: { title: { text: plain(view.legend), side: "top", font: { size: 11 } } },
+    });
+  },
+};
+
+async function draw(figure) {
+  await DRAW[figure.dataset.draw](figure, JSON.parse(figure.querySelector("script").textContent));
+  figure.classList.add("drawn");
+}
+
+// A chart is drawn when it comes near the window, so that a long page opens as fast as a short one.
+const nearWindow = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    nearWindow.unobserve(target);
+    setTimeout(() => draw(target));
+  }
+}, { rootMargin: "300px" });
+
+for (const figure of document.querySelectorAll("[data-draw]")) {
+  nearWindow.observe(figure);
+  figure.addEventListener("change", () => draw(figure));
+}
+
+addEventListener("beforeprint", () => document.querySelectorAll("[data-draw]:not(.drawn)").forEach(draw));
+
+document.querySelector("#filter")?.addEventListener("input", ({ target }) => {
+  for (const figure of document.querySelectorAll("#curves figure")) {
+    figure.hidden = !figure.querySelector("h3").textContent.toLowerCase().includes(target.value.toLowerCase());
+  }
+  dispatchEvent(new Event("resize"));
+});

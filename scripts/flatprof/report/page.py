@@ -1,0 +1,62 @@
+"""Assembling the page."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from flatprof.errors import FlatprofError, counted
+from flatprof.files import write_text
+from flatprof.report import wording
+from flatprof.report.coverage import find_coverage
+from flatprof.report.curves import find_curves
+from flatprof.report.traces import find_rankings
+from flatprof.store.profile import Profile
+
+_FOLDER = Path(__file__).parent
+
+
+def write_report(
+    profile: Profile, previous: Profile | None, findings: list[dict[str, Any]], path: Path
+) -> None:
+    frame = profile.frame()
+    page = _template().render(
+        manifest=profile.manifest,
+        findings=findings,
+        devices=[device for device in frame.text["device"].distinct() if device],
+        curves=find_curves(frame),
+        coverage=find_coverage(frame),
+        rankings=find_rankings(frame),
+        style=_read(_FOLDER / "page.css"),
+        script=_read(_FOLDER / "page.js"),
+        plotly=_plotly_js(),
+    )
+    write_text(path, page)
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters |= {
+        "counted": counted,
+        "duration": wording.duration,
+        "name": wording.name,
+        "percent": wording.percent,
+        "thousands": "{:,}".format,
+    }
+    return environment.from_string(_read(_FOLDER / "page.html"))
+
+
+def _plotly_js() -> str:
+    """Found without importing plotly, of which only this file is used."""
+    spec = find_spec("plotly")
+    if spec is None or spec.origin is None:
+        raise FlatprofError("report", "plotly is not installed", "Run `pip install plotly`.")
+    return _read(Path(spec.origin).parent / "package_data" / "plotly.min.js")
+
+
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")

@@ -1,0 +1,35 @@
+"""How the page spells numbers and names."""
+
+import json
+import math
+
+from flatprof.errors import printable, shorten
+
+LONGEST_NAME = 400
+
+
+def duration(time_us: float) -> str:
+    if not math.isfinite(time_us):
+        return ""
+    for unit, unit_us in (("s", 1e6), ("ms", 1e3)):
+        if abs(time_us) >= unit_us * 0.9995:
+            return f"{number(time_us / unit_us)} {unit}"
+    return f"{number(time_us)} µs"
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all of the digits before the point."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def percent(share: float) -> str:
+    """Never rounded to all or nothing."""
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def name(value: object, width: int = LONGEST_NAME) -> str:
+    """Text from a profile, bounded in length and with control characters spelled out."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return shorten(printable(text[: width + 1]), width)
