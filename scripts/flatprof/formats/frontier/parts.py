@@ -1,0 +1,122 @@
+"""A profile's Frontier rows, by input file and by the file that each goes to."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flatprof.errors import listing
+from flatprof.formats.export import ReadFile, Rows
+from flatprof.formats.frontier import tables
+from flatprof.formats.frontier.reader import MEASUREMENT_COUNT
+from flatprof.table.columns import Ints, first_rows, group_ids
+from flatprof.table.frame import Coded, Frame
+
+_BATCH_ROWS = 16_384
+
+
+@dataclass(frozen=True)
+class Part:
+    """What `where` and `duplicates` left of one input table."""
+
+    file: ReadFile
+    frame: Frame
+    span: slice  # its measurements in `frame`
+
+    @property
+    def table(self) -> tables.Table:
+        return tables.TABLES[self.file.facts["table"]]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.file.facts["columns"])
+
+    @property
+    def size(self) -> int:
+        return int(self.span.stop - self.span.start)
+
+    @cached_property
+    def methods(self) -> list[str]:
+        return self.text("method").distinct()
+
+    @cached_property
+    def kept_per_row(self) -> Ints:
+        """How many measurements are left of each row of the input."""
+        records = self.frame.links["record"][self.span]
+        return np.bincount(records, minlength=self.file.facts["rows"])
+
+    @cached_property
+    def operators(self) -> list[str]:
+        """Those with a measurement."""
+        return self.text("op").take(self.text("status").isin(["ok"])).distinct()
+
+    def text(self, name: str) -> Coded:
+        column = self.frame.text[name]
+        return Coded(column.codes[self.span], column.values)
+
+    def combinations(self, *names: str) -> set[tuple[str | None, ...]]:
+        """The values that these params (as JSON text) or `op` take together, where measured."""
+        is_ok = self.text("status").isin(["ok"])
+        columns = [
+            (self.text(name) if name == "op" else self._param(name)).take(is_ok) for name in names
+        ]
+        groups = group_ids((column.codes for column in columns), int(is_ok.sum()))
+        return {tuple(column[row] for column in columns) for row in first_rows(groups)}
+
+    def _param(self, name: str) -> Coded:
+        if name not in self.frame.params:
+            return Coded.from_chunks([self.size])
+        return self.frame.params[name].take(self.frame.problem[self.span])
+
+    def cell_values(self, column: str) -> set[str]:
+        """The texts that its rows hold in a metadata column."""
+        if column in self.file.facts["constants"]:
+            return {self.file.facts["constants"][column]}
+        return {cell for rows in self.cells() for cell in pc.unique(rows[column]).to_pylist()}
+
+    def cells(self) -> Iterator[pa.RecordBatch]:
+        """Its rows as the input spelled them."""
+        for rows, kept in self._input_rows():
+            yield rows if kept.all() else rows.filter(kept > 0)
+
+    def split_rows(self) -> int:
+        """How many rows have lost some of their measurements, but not all."""
+        if self.size == self.file.rows:
+            return 0
+        return sum(
+            int(((kept > 0) & (kept < rows[MEASUREMENT_COUNT].to_numpy())).sum())
+            for rows, kept in self._input_rows()
+        )
+
+    def _input_rows(self) -> Iterator[tuple[pa.RecordBatch, Ints]]:
+        start = 0
+        for rows in self.file.own_batches(_BATCH_ROWS):
+            yield rows, self.kept_per_row[start : start + len(rows)]
+            start += len(rows)
+
+
+Outputs = Mapping[str, Sequence[Part]]
+
+
+def parts_by_output(rows: Rows) -> Outputs:
+    """The parts of each file that the export writes, in their order."""
+    bounds = np.searchsorted(rows.frame.links["origin"], np.arange(len(rows.files) + 1, dtype="i4"))
+    outputs = defaultdict(list)
+    for index, file in enumerate(rows.files):
+        part = Part(file, rows.frame, slice(*bounds[index : index + 2]))
+        # A collected case that failed has a row, but no table.
+        if file.format == "frontier" and file.own_table and part.size:
+            outputs[part.table.file_name(part.methods[0])].append(part)
+    return dict(sorted(outputs.items()))
+
+
+def merged_columns(parts: Sequence[Part]) -> list[str]:
+    return list(dict.fromkeys(column for part in parts for column in part.columns))
+
+
+def labels(parts: Sequence[Part]) -> str:
+    return listing((part.file.label for part in parts), 4)

@@ -1,0 +1,57 @@
+"""Which files are Frontier tables, and which of them repeat others."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from flatprof.formats.base import Candidate, Sample
+from flatprof.formats.frontier import tables
+from flatprof.reading.header import Layout, find_header
+
+
+def _respell(name: str) -> str:
+    """The profilers write snake case throughout, apart from pandas' name for an index."""
+    return name if name.startswith("Unnamed") else re.sub(r"\s+", "_", name).lower()
+
+
+def _is_header(names: Sequence[str]) -> bool:
+    return bool(tables.time_columns(names))
+
+
+LAYOUT = Layout(
+    _is_header,
+    known={
+        name
+        for table in tables.TABLES.values()
+        for name in (*table.key, *table.features, *tables.METADATA)
+    },
+    respell=_respell,
+    text=tables.LISTS,
+)
+
+
+def recognise(sample: Sample) -> str | None:
+    """The table's name. A file with a table's name is one, however damaged."""
+    if table := tables.table_named(sample.name):
+        return table.name
+    header = find_header(sample.lines, LAYOUT)
+    table = tables.table_with(header.names) if header else None
+    if table is tables.LINEAR_OP and sample.name.lower().startswith(tables.MLP.name):
+        return tables.MLP.name
+    return table.name if table else None
+
+
+def leave_out(files: Sequence[Candidate]) -> Iterator[tuple[Candidate, str]]:
+    """`attention_combined` holds the same rows as the plain, mixed and true-mixed parts."""
+    for family in (tables.CUDA_EVENT, tables.KERNEL_ONLY):
+        found = {
+            tables.stem_of(file.name): file
+            for file in files
+            if tables.family_named(file.name) == family
+        }
+        combined = found.get("attention_combined")
+        if combined and "attention" in found:
+            yield combined, f"it repeats the rows of {found['attention'].name} and its mixed parts"
+        elif combined:
+            for part in ("attention_mixed", "attention_true_mixed"):
+                if part in found:
+                    yield found[part], f"its rows are in {combined.name}"
