@@ -1,0 +1,90 @@
+"""The `require` check: the ops, values and ranges that the user says a profile must cover."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from flatprof.analysis.checks.subject import Fault, Subject
+from flatprof.build.where import _matches as matches
+from flatprof.errors import counted, listing, shorten, suggest
+from flatprof.findings import MAX_EXAMPLES
+from flatprof.table.columns import Mask, first_rows, group_ids
+from flatprof.table.frame import Frame
+
+# One family of measurements cannot stand in for another, so each must cover a range.
+_FAMILY = ("op", "device", "method", "kind")
+
+
+def require(
+    subject: Subject,
+    *,
+    where: Mapping[str, Any] | None = None,
+    ops: Sequence[str] = (),
+    values: Mapping[str, Any] | None = None,
+    ranges: Mapping[str, Sequence[float]] | None = None,
+) -> Iterator[Fault]:
+    frame, rows = subject.frame, subject.ok
+    for name, wanted in (where or {}).items():
+        rows = rows & matches(frame, name, _as_list(wanted))
+    conditions = ", ".join(f"{name}={wanted}" for name, wanted in (where or {}).items())
+    scope = f" where {conditions}" if conditions else ""
+    if where and not rows.any():
+        yield Fault(f"no measurement{scope}", 1, [])
+        return
+    yield from _missing_values(frame, rows, "op", ops, scope)
+    for name, wanted in (values or {}).items():
+        yield from _missing_values(frame, rows, name, _as_list(wanted), scope)
+    for name, ends in (ranges or {}).items():
+        yield from _short_ranges(frame, rows, name.removeprefix("params."), sorted(ends), scope)
+
+
+def _as_list(wanted: Any) -> list[Any]:
+    return wanted if isinstance(wanted, list) else [wanted]
+
+
+def _missing_values(
+    frame: Frame, rows: Mask, name: str, wanted: Sequence[Any], scope: str
+) -> Iterator[Fault]:
+    missing = [value for value in wanted if not (rows & matches(frame, name, [value])).any()]
+    if not missing:
+        return
+    column = frame.text.get(name) or frame.param(name.removeprefix("params."))
+    present = [shorten(text, 40) for text in column.take(rows).distinct() if text is not None]
+    present.sort(key=lambda text: (len(text) if text.isdigit() else 0, text))
+    hint = f"measured: {listing(present, 20)}" if present else _unknown_param(frame, name)
+    message = f"no measurement{scope} for {name} {listing(missing, 20)}"
+    yield Fault(message, len(missing), [hint])
+
+
+def _short_ranges(
+    frame: Frame, rows: Mask, name: str, ends: Sequence[float], scope: str
+) -> Iterator[Fault]:
+    sizes = frame.param(name).as_numbers()
+    sized = np.flatnonzero(rows & ~np.isnan(sizes))
+    wanted = f"{name} from {ends[0]:.15g} to {ends[1]:.15g}{scope}"
+    if not len(sized):
+        yield Fault(f"no measurement of {wanted}", 1, [_unknown_param(frame, name)])
+        return
+    families = group_ids((frame.text[column].codes[sized] for column in _FAMILY), len(sized))
+    first = sized[first_rows(families)]
+    lowest, highest = sizes[first], sizes[first]
+    np.minimum.at(lowest, families, sizes[sized])
+    np.maximum.at(highest, families, sizes[sized])
+    short = np.flatnonzero((lowest > ends[0]) | (highest < ends[1]))
+    if not len(short):
+        return
+    examples = [
+        f"{frame.text['op'][row]} has {lowest[family]:.15g} to {highest[family]:.15g}"
+        f" in {frame.text['source'][row]}/{frame.text['file'][row]}"
+        for family, row in zip(short[:MAX_EXAMPLES], first[short], strict=False)
+    ]
+    ops = frame.text["op"].take(first[short]).distinct()
+    message = f"{wanted} is not covered by {counted(len(ops), 'op')}: {listing(ops, 20)}"
+    yield Fault(message, len(short), examples)
+
+
+def _unknown_param(frame: Frame, name: str) -> str:
+    if name in frame.params or name in frame.text:
+        return f"these rows have no such value of {name}"
+    return f"no row has a param '{name}'. {suggest(name, frame.params)}"

@@ -1,0 +1,43 @@
+"""Running each check at the level that the config gives it."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import cast
+
+from flatprof.analysis.checks.environment import environment
+from flatprof.analysis.checks.figures import failed, invalid, noise
+from flatprof.analysis.checks.outliers import outliers
+from flatprof.analysis.checks.repeats import duplicates
+from flatprof.analysis.checks.require import require
+from flatprof.analysis.checks.settings import settings_of
+from flatprof.analysis.checks.subject import Fault, Subject
+from flatprof.config.model import ProfileSettings
+from flatprof.findings import Finding, Level
+from flatprof.formats.export import Rows
+from flatprof.formats.registry import get_export
+
+# Each takes the subject, and its options by keyword.
+CHECKS: dict[str, Callable[..., Iterator[Fault]]] = {
+    "invalid": invalid,
+    "require": require,
+    "duplicates": duplicates,
+    "failed": failed,
+    "noise": noise,
+    "outliers": outliers,
+    "environment": environment,
+}
+
+
+def findings_of(rows: Rows, profile: ProfileSettings) -> Iterator[Finding]:
+    subject = Subject(rows.frame, rows.files)
+    for name, check in CHECKS.items():
+        for setting in settings_of(name, profile.checks):
+            level = cast(Level, setting.level)
+            for fault in check(subject, **setting.options):
+                yield Finding(name, level, fault.message, fault.count, fault.examples)
+    for name in profile.export:
+        rules = get_export(name).check
+        for setting in settings_of(name, profile.checks):
+            for finding in rules(rows) if rules else []:
+                level = cast(Level, setting.level or finding.level)
+                yield dataclasses.replace(finding, level=level)
