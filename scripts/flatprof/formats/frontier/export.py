@@ -8,6 +8,7 @@ import pyarrow as pa
 from flatprof.formats.export import Export, Exporting
 from flatprof.formats.frontier.parts import Part, merged_columns, parts_by_output
 from flatprof.formats.frontier.refusals import refuse_unsound
+from flatprof.formats.frontier.rules import check
 from flatprof.table.csv_writer import write_header, write_rows
 
 
@@ -15,12 +16,12 @@ def write(job: Exporting) -> None:
     outputs = parts_by_output(job.rows)
     refuse_unsound(outputs, job.rows)
     for name, parts in outputs.items():
-        _write_table(job.folder / name, parts)
+        write_table(job.folder / name, parts)
     exported = sum(part.size for parts in outputs.values() for part in parts)
     job.omit("not from a Frontier table", len(job.rows.frame) - exported)
 
 
-def _write_table(path: Path, parts: Sequence[Part]) -> None:
+def write_table(path: Path, parts: Sequence[Part]) -> None:
     columns = merged_columns(parts)
     with path.open("wb") as stream:
         write_header(stream, columns)
@@ -31,4 +32,4 @@ def _write_table(path: Path, parts: Sequence[Part]) -> None:
                 write_rows(stream, [rows[name] if name in present else empty for name in columns])
 
 
-EXPORT = Export(write)
+EXPORT = Export(write, check=check)

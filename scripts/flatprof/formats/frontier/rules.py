@@ -1,0 +1,157 @@
+"""What the simulator needs of its tables. It checks little of this itself."""
+
+from collections.abc import Iterator, Sequence
+
+from flatprof.errors import listing
+from flatprof.findings import Finding, Level
+from flatprof.formats.export import Rows
+from flatprof.formats.frontier import tables
+from flatprof.formats.frontier.parts import Outputs, Part, merged_columns, parts_by_output
+from flatprof.formats.frontier.tables import EP, TP
+
+Parts = Sequence[Part]
+Fault = tuple[Level, str]
+
+_LINEAR = (tables.LINEAR_OP, tables.MLP)
+_OPTIONAL_FILTERS = ("use_qk_norm", "attn_output_gate")
+_BACKENDS = ("attention_backend", "moe_grouped_gemm_backend")
+
+
+def check(rows: Rows) -> list[Finding]:
+    outputs = parts_by_output(rows)
+    findings = [finding for name, parts in outputs.items() for finding in _of_table(name, parts)]
+    compute = {name: parts for name, parts in outputs.items() if parts[0].table.folder == "compute"}
+    messages = [*_missing_tables(compute), *_precisions(compute), *_routing_modes(compute)]
+    return findings + [Finding("frontier", "warn", message) for message in messages]
+
+
+def _of_table(name: str, parts: Parts) -> Iterator[Finding]:
+    table, columns = parts[0].table, merged_columns(parts)
+    files = [part.file.label for part in parts]
+    faults = [*_columns(table, columns), *_operators(table, parts), *_pooled_backends(parts)]
+    if table is tables.MOE:
+        faults += [*_load_features(columns), *_gating(parts)]
+
+    # Such a table is Vidur's, whose rules are not Frontier's.
+    is_bare = table.folder == "compute" and not set(columns) & set(tables.METADATA)
+    if is_bare:
+        faults.insert(0, ("warn", "has no metadata columns: Vidur needs none, Frontier does"))
+    else:
+        faults[:0] = _metadata(table, parts)
+    for level, text in faults:
+        yield Finding("frontier", "warn" if is_bare else level, f"{name} {text}", examples=files)
+
+
+def _metadata(table: tables.Table, parts: Parts) -> Iterator[Fault]:
+    needed = {"compute": tables.METADATA, "cpu_overhead": ("profiling_precision",), "network": ()}
+    missing = [
+        column
+        for column in needed[table.folder]
+        if any(column not in part.columns or "" in part.cell_values(column) for part in parts)
+    ]
+    if missing:
+        yield "error", f"lacks the metadata {listing(missing)}, so Frontier refuses it"
+
+
+def _columns(table: tables.Table, columns: Sequence[str]) -> Iterator[Fault]:
+    needed = [name for name in (*table.filters, *table.sizes) if name not in _OPTIONAL_FILTERS]
+    if table is tables.ATTENTION and "measurement_type" in columns:
+        needed += table.features
+    if missing := [name for name in needed if name not in columns]:
+        # No real CPU-overhead table is published to say which columns all of them have.
+        level: Level = "warn" if table is tables.CPU_OVERHEADS else "error"
+        yield level, f"lacks columns that the simulator reads: {listing(missing)}"
+
+
+def _operators(table: tables.Table, parts: Parts) -> Iterator[Fault]:
+    measured = {
+        (operator, tp)
+        for part in parts
+        for operator, tp in part.combinations("op", TP)
+        if table is tables.CPU_OVERHEADS or f"time_stats.{operator}.median" in part.columns
+    }
+    present, sizes = {operator for operator, _ in measured}, {tp for _, tp in measured}
+    needed = list(table.operators)
+    if present & set(tables.DENSE_OPERATORS):
+        needed += tables.DENSE_OPERATORS
+    if table in _LINEAR and "1" not in sizes:
+        yield "error", "has no TP=1 rows, where the simulator reads the embedding and the norms"
+        needed = [operator for operator in needed if operator not in tables.REPLICATED_OPERATORS]
+    elif table is tables.LINEAR_OP and "post_attention_layernorm" not in present:
+        yield "warn", "has no times for post_attention_layernorm, which most models run"
+    if missing := [operator for operator in needed if operator not in present]:
+        yield "error", f"has no times for {listing(missing)}, which the simulator needs"
+
+    gaps = [
+        f"{operator} at TP={tp}"
+        for operator in filter(present.__contains__, needed)
+        for tp in (["1"] if operator in tables.REPLICATED_OPERATORS else sorted(sizes, key=str))
+        if (operator, tp) not in measured and tp in sizes
+    ]
+    if gaps:
+        yield "warn", f"has no times for {listing(gaps)}"
+
+
+def _load_features(columns: Sequence[str]) -> Iterator[Fault]:
+    missing = [name for name in tables.MOE.features if name not in columns]
+    if missing and set(columns) & set(tables.LOAD_FEATURES):
+        yield "error", f"lacks {listing(missing)}; Frontier takes all load features or none"
+
+
+def _gating(parts: Parts) -> Iterator[Fault]:
+    found = _combinations(parts, TP, "gating_runtime_context")
+    covered = {tp for tp, context in found if context == '"standalone_legacy"'}
+    text = "has no rows of gating_runtime_context standalone_legacy"
+    if not covered:
+        yield "error", f"{text}, where Frontier reads the gating operators"
+    elif uncovered := sorted({str(tp) for tp, _ in found if tp not in covered}):
+        yield "warn", f"{text} at TP={listing(uncovered)}"
+
+
+def _pooled_backends(parts: Parts) -> Iterator[Fault]:
+    for column in filter(parts[0].table.key.__contains__, _BACKENDS):
+        found = {row for row in _combinations(parts, TP, EP, column) if row[-1]}
+        if len({row[:-1] for row in found}) < len(found):
+            backends = listing(sorted({str(row[-1]) for row in found}))
+            yield "warn", f"has several {column}s at one parallel size, to be pooled: {backends}"
+
+
+def _missing_tables(compute: Outputs) -> Iterator[str]:
+    """Each family needs a linear table, attention and, unless the model is dense, MoE."""
+    if not compute:
+        return
+    parts = [part for parts in compute.values() for part in parts]
+    kinds = {part.table for part in parts}
+    needed = [tables.MLP if tables.MLP in kinds else tables.LINEAR_OP, tables.ATTENTION]
+    is_dense = any(set(part.operators) & set(tables.DENSE_OPERATORS) for part in parts)
+    if tables.MOE in kinds or (kinds & set(_LINEAR) and not is_dense):
+        needed.append(tables.MOE)
+    methods = sorted({tables.CUDA_EVENT, *(part.methods[0] for part in parts)})
+    names = dict.fromkeys(table.file_name(method) for method in methods for table in needed)
+    if missing := [name for name in names if name not in compute]:
+        yield f"a simulation also needs {listing(missing)}, which the profile lacks"
+
+
+def _precisions(compute: Outputs) -> Iterator[str]:
+    found = {name: parts[0].text("dtype")[0] for name, parts in compute.items()}
+    if len(set(found.values()) - {None}) > 1:
+        each = listing(f"{name} is {dtype}" for name, dtype in found.items() if dtype)
+        yield f"the tables differ in precision: {each}"
+
+
+def _routing_modes(compute: Outputs) -> Iterator[str]:
+    names = [
+        name
+        for name, parts in compute.items()
+        if "routing_runtime_path" in merged_columns(parts)
+        and ('"standard_fused_topk"',) not in _combinations(parts, "routing_runtime_path")
+    ]
+    if names:
+        yield (
+            f"routing mode `simulation` needs standard_fused_topk rows, and {listing(names)}"
+            f" {'has' if len(names) == 1 else 'have'} none"
+        )
+
+
+def _combinations(parts: Parts, *names: str) -> set[tuple[str | None, ...]]:
+    return {values for part in parts for values in part.combinations(*names)}
