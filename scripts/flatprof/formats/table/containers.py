@@ -1,0 +1,123 @@
+"""The files that a table comes in, each read as blocks of Arrow columns."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from flatprof.errors import FlatprofError
+from flatprof.formats.base import Reading, Sample
+from flatprof.formats.table.cells import Cells
+from flatprof.reading import parquet
+from flatprof.reading.delimited import Block, Delimited
+from flatprof.reading.documents import parse_json
+from flatprof.reading.header import Layout, find_header
+from flatprof.reading.streams import line_blocks
+from flatprof.table.params import value_json
+
+
+def identify(sample: Sample, layout: Layout) -> tuple[str | None, list[str]]:
+    """The file's container and its first column names, if it is a table of this layout."""
+    if sample.head.startswith(parquet.MAGIC):
+        view, names = "parquet", parquet.column_names(sample.path)
+    elif sample.text.lstrip().startswith("{"):
+        view, names = "json lines", _first_keys(sample.text)
+    else:
+        header = find_header(sample.lines, layout)
+        return ("delimited", header.names) if header else (None, [])
+    names = [layout.respell(name) for name in names]
+    return (view if layout.is_header(names) else None), names
+
+
+def _first_keys(text: str) -> list[str]:
+    keys: dict[str, Any] = {}
+    for line in text.split("\n"):
+        if line.startswith("{"):
+            with contextlib.suppress(ValueError, RecursionError):
+                keys |= json.loads(line)
+    return list(keys)
+
+
+def _delimited(path: Path, layout: Layout, reading: Reading) -> Iterator[Cells]:
+    table = Delimited(path, layout)
+    if "" in table.names:
+        reading.notes.append("Columns without a name were not read.")
+
+    def cells_of(block: Block) -> Cells:
+        def place_of(row: int) -> str:
+            return table.place_of(block.first_row + row)
+
+        return Cells(dict(block.columns), len(block), place_of, untyped=True)
+
+    return map(cells_of, table.blocks(bool))
+
+
+def _parquet(path: Path, layout: Layout, reading: Reading) -> Iterator[Cells]:
+    for batch, place_of in parquet.batches(path):
+        columns = dict(zip(_respelled(batch.schema.names, layout, path), batch, strict=True))
+        columns.pop("__index_level_0__", None)  # pandas' row numbers
+        nested = [name for name, column in columns.items() if pa.types.is_nested(column.type)]
+        columns |= {name: _json_text(columns[name].to_pylist()) for name in nested}
+        yield Cells(columns, len(batch), place_of, as_json=nested)
+
+
+def _json_lines(path: Path, layout: Layout, reading: Reading) -> Iterator[Cells]:
+    first_line = 1
+    for text in line_blocks(path):
+        yield _json_cells(text.split(b"\n"), first_line, path, layout)
+        first_line += text.count(b"\n")
+
+
+def _json_cells(lines: list[bytes], first_line: int, path: Path, layout: Layout) -> Cells:
+    numbers = [number for number, line in enumerate(lines, first_line) if line.strip()]
+    records = [_record(lines[number - first_line], path, number) for number in numbers]
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    columns, mixed = {}, []
+    for key, name in zip(keys, _respelled(keys, layout, path), strict=True):
+        values = [record.get(key) for record in records]
+        try:
+            columns[name] = _plain(values)
+        except (TypeError, ValueError, OverflowError):
+            columns[name] = _json_text(values)
+            mixed.append(name)
+    return Cells(columns, len(records), lambda row: f"{path}, line {numbers[row]}", as_json=mixed)
+
+
+def _record(line: bytes, path: Path, number: int) -> dict[str, Any]:
+    record = None
+    if line.count(b"[") + line.count(b"{") < 50:
+        with contextlib.suppress(ValueError):
+            record = msgspec.json.decode(line)
+    # The slow parser accepts NaN, limits nesting and explains errors.
+    record = record or parse_json(line, path, number)
+    if not isinstance(record, dict):
+        remedy = "Write one object on each line."
+        raise FlatprofError(f"{path}, line {number}", "the line is not a JSON object", remedy)
+    return record
+
+
+def _plain(values: list[Any]) -> pa.Array:
+    types = set(map(type, values)) - {type(None)}
+    if not (types <= {int, float} or types in ({str}, {bool})):
+        raise TypeError(types)
+    return pa.array(values)
+
+
+def _json_text(values: list[Any]) -> pa.StringArray:
+    texts = (None if value is None else value_json(value) for value in values)
+    return pa.array([text and text.encode(errors="replace") for text in texts], pa.string())
+
+
+def _respelled(names: Sequence[str], layout: Layout, path: Path) -> list[str]:
+    respelled = [layout.respell(name.encode(errors="replace").decode()) for name in names]
+    if len(set(respelled)) < len(respelled):
+        twice = max(respelled, key=respelled.count)
+        raise FlatprofError(path, f"the column '{twice}' appears twice", "Remove one.")
+    return respelled
+
+
+READERS = {"delimited": _delimited, "parquet": _parquet, "json lines": _json_lines}
