@@ -1,0 +1,71 @@
+import json
+
+import pytest
+
+
+def sweep(factor=1, sizes=(1, 2, 3), **columns):
+    return [{"m": m, "time_us": 10 * m * factor, **columns} for m in sizes]
+
+
+@pytest.mark.parametrize(
+    ("b", "flags", "status"),
+    [
+        (sweep(2), [], 0),
+        (sweep(1.1) + sweep(0.1, op="norm"), ["--fail-above", "9"], 1),
+        (sweep(1.1), ["--fail-above", "10"], 0),
+        (sweep(1.02), ["--fail-above", "1%"], 1),
+        (sweep(), ["--fail-above", "0"], 0),
+        (sweep(0.5), ["--fail-above", "0"], 0),
+        (sweep(), ["--fail-on-missing"], 1),
+        (sweep() + sweep(op="norm") + sweep(op="new"), ["--fail-on-missing"], 0),
+        (sweep(device="B200"), [], 1),
+        (sweep(device="B200", seed=1), ["--ignore", "device,seed"], 0),
+        (sweep(device="B200", seed=1), ["--ignore", "device", "--ignore", "params.seed"], 0),
+        (sweep(seed=1), ["--ignore", "params"], 0),
+        (sweep(), ["--fail-above", "nan"], 2),
+        (sweep(), ["--threshold", "-1"], 2),
+        (sweep(), ["--limit", "-1"], 2),
+    ],
+)
+def test_exit_status(diff, b, flags, status):
+    assert diff(sweep() + sweep(op="norm"), b, *flags)[0] == status
+
+
+def test_no_shared_key_names_the_fields_and_the_way_out(diff):
+    _, _, errors = diff(sweep(), sweep(device="B200"))
+    assert "device: H100 -> B200" in errors
+    assert "--ignore device" in errors
+
+
+def test_an_unknown_field_is_a_usage_error_with_a_suggestion(diff):
+    status, _, errors = diff(sweep(), sweep(), "--ignore", "devise")
+    assert status == 2
+    assert "Did you mean 'device'?" in errors
+
+
+def test_the_table(diff):
+    _, output, _ = diff(sweep(), sweep(2, sizes=[1]) + sweep(sizes=[2]))
+    assert "1.414     2       1       0          0     1  gemm" in output
+    assert "2.000  10 us  20 us  gemm H100 cuda_event m=1" in output
+    assert "Missing from B: 1 key. By op: gemm (1)" in output
+
+
+def test_json_is_strict_and_gives_every_key_a_verdict(diff):
+    sizes = range(50)
+    _, output, _ = diff(sweep(1, sizes), sweep(2, sizes), "--json", "--fail-above", "5")
+    result = json.loads(output, parse_constant=pytest.fail)
+    assert [key["verdict"] for key in result["keys"]] == ["slower"] * 49 + ["same"]
+    assert result["failures"] == ["1 op slower by more than 5%: gemm (2.000 times)"]
+
+
+def test_names_stay_text_in_the_terminal(diff):
+    name = "\x1b[2J\nk"
+    _, output, errors = diff(sweep(op=name), sweep(2, op=name), "--fail-above", "1")
+    assert "\x1b" not in output + errors
+    assert "\\x1b[2J\\nk" in output
+
+
+def test_names_stay_text_in_markdown(diff):
+    name = "</script><img src=x>|_a_b"
+    _, output, _ = diff(sweep(op=name), sweep(2, op=name), "--format", "markdown")
+    assert r"| 2.000 | 3 | 3 | 0 | 0 | 0 | \</script\>\<img src=x\>\|\_a_b |" in output
