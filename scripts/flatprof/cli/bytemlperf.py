@@ -1,0 +1,56 @@
+"""`flatprof bytemlperf`: the stand-in for ByteMLPerf's convert.py."""
+
+import argparse
+import logging
+import os
+from pathlib import Path
+
+from flatprof.errors import FlatprofError, counted, printable
+from flatprof.files import scratch_folder
+
+_LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--src", type=Path, required=True, help="a folder of reports")
+    parser.add_argument(
+        "--output_dir", type=Path, default=Path("temp"), help="for the CSV files (default: temp)"
+    )
+    parser.add_argument("--log_level", type=str.upper, choices=_LOG_LEVELS, default="INFO")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from flatprof.build import direct
+    from flatprof.config.model import Source
+
+    reports, output = arguments.src, arguments.output_dir
+    if not reports.is_dir():
+        raise FlatprofError(reports, "there is no such folder", "Give --src a folder of reports.")
+    if output.exists() and not output.is_dir():
+        raise FlatprofError(output, "it is not a folder", "Give --output_dir another path.")
+    log = _logger(arguments.log_level)
+
+    source = Source("src", "bytemlperf", [str(reports)])
+    with direct.reading(source) as rows, scratch_folder(output) as unfinished:
+        job = direct.export("bytemlperf", rows, unfinished)
+        written = sorted(os.listdir(unfinished))
+        for name in written:
+            os.replace(unfinished / name, output / name)
+
+    for file in rows.files:
+        log.debug(printable(f"read {file.name}: {counted(file.rows, 'row')}"))
+        for reason in file.skipped:
+            log.warning(printable(f"skipped {file.name}: {reason}"))
+    for note in dict.fromkeys([*(note for file in rows.files for note in file.notes), *job.notes]):
+        log.warning(printable(note))
+    left_out = job.omitted.total()
+    summary = f"{counted(len(rows.frame) - left_out, 'row')} in {counted(len(written), 'file')}"
+    log.info(printable(f"wrote {summary} to {output}; {left_out:,} left out"))
+    return 0
+
+
+def _logger(level: str) -> logging.Logger:
+    log, handler = logging.Logger("bytemlperf", level), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
+    log.addHandler(handler)
+    return log

@@ -1,0 +1,1 @@
+"""ByteMLPerf (now xpu-perf) micro-benchmark reports."""

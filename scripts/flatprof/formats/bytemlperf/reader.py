@@ -1,0 +1,93 @@
+"""Format `bytemlperf`: telling the generations' files apart, and choosing between twins."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from flatprof.formats.base import SAMPLE_BYTES, Candidate, Format, InputFile, Reading, Sample
+from flatprof.formats.bytemlperf.records import read_record_document, read_record_lines
+from flatprof.formats.bytemlperf.results import read_results
+from flatprof.formats.bytemlperf.twin import LAYOUT, folder_names, read_twin
+from flatprof.reading.documents import read_json
+from flatprof.reading.header import find_header
+
+_RESULTS_NAME = re.compile(r"result-.*\.json")
+_ENVIRONMENT_KEYS = {
+    "device": "device_name",
+    "driver": "driver_version",
+    "cuda": "torch_cuda_version",
+    "torch": "torch_version",
+}
+
+
+def recognise(sample: Sample) -> str | None:
+    text = sample.text.lstrip()
+    if not text.startswith("{"):
+        if find_header(sample.lines, LAYOUT):
+            return "csv"
+    elif _has_two(text, "Operator", "Device Info", "Performance"):
+        return "results"
+    elif _has_two(text, "op_name", "sku_name", "targets"):
+        return "record" if text[1:].lstrip(" \t").startswith(("\r", "\n")) else "jsonl"
+    elif sample.name == "info.json" and '"backend_type"' in text:
+        return "info"
+    # A report that is damaged before its telling keys is known by its name.
+    if _RESULTS_NAME.fullmatch(sample.name) and len(sample.head) < SAMPLE_BYTES:
+        return None if _is_json(text) else "results"
+    if sample.name.endswith(".jsonl") and text.startswith("{") and "\n" not in text.rstrip():
+        return None if _is_json(text) else "jsonl"
+    return None
+
+
+def _has_two(text: str, *keys: str) -> bool:
+    return sum(f'"{key}"' in text for key in keys) >= 2
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def leave_out(files: Sequence[Candidate]) -> Iterator[tuple[Candidate, str]]:
+    originals = {_stem(file): file.name for file in files if file.view == "jsonl"}
+    for file in files:
+        if file.view == "csv" and _stem(file) in originals:
+            yield file, f"the CSV twin of {originals[_stem(file)]}"
+
+
+def _stem(file: Candidate) -> str:
+    return os.path.splitext(file.name)[0]
+
+
+def _read_info(file: InputFile, reading: Reading) -> None:
+    backend = read_json(file.path).get("backend")
+    if isinstance(backend, dict):
+        found = {name: backend.get(key) for name, key in _ENVIRONMENT_KEYS.items()}
+        if known := {name: value for name, value in found.items() if isinstance(value, str)}:
+            reading.environments.append(known)
+
+
+_READERS = {
+    "results": read_results,
+    "jsonl": read_record_lines,
+    "record": read_record_document,
+    "csv": read_twin,
+    "info": _read_info,
+}
+
+
+def read(file: InputFile, reading: Reading) -> None:
+    _READERS[file.view](file, reading)
+
+
+FORMAT = Format(
+    recognise,
+    read,
+    suffixes=(".json", ".jsonl", ".csv"),
+    leave_out=leave_out,
+    path_context=folder_names,
+)

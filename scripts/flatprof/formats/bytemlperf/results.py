@@ -1,0 +1,113 @@
+"""The first generation of reports: `result-<dtype>.json`, one object with a list of entries."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flatprof.errors import FlatprofError, shorten
+from flatprof.formats.base import InputFile, Reading
+from flatprof.formats.bytemlperf.decoding import decode
+from flatprof.formats.bytemlperf.ops import current_name
+from flatprof.formats.bytemlperf.outcome import outcome
+from flatprof.formats.bytemlperf.shapes import compact_shapes, is_shapes, named_dimensions
+from flatprof.reading.streams import read_document
+from flatprof.table.params import value_json
+from flatprof.table.schema import measurements
+
+_BLOCK_ENTRIES = 65_536
+_FIRST_DAY_OF_EVENT_TIMING = "2024-12-12"
+_NO_SHAPES = "null"
+
+
+class Entry(msgspec.Struct, gc=False):
+    dtype: str | None = msgspec.field(name="Dtype", default=None)
+    shapes: msgspec.Raw = msgspec.field(name="Tensor Shapes", default=msgspec.Raw(_NO_SHAPES))
+    ranks: int | None = msgspec.field(name="Group", default=None)
+    latency_us: float | None = msgspec.field(name="Avg latency(us)", default=None)
+    kernel_gbps: float | None = msgspec.field(name="Kernel bandwidth(GB/s)", default=None)
+    algo_gbps: float | None = msgspec.field(name="Algo bandwidth(GB/s)", default=None)
+    memory_mib: float | None = msgspec.field(name="Memory Size(MB)", default=None)
+    error: str | None = msgspec.field(name="Error", default=None)
+
+
+class Report(msgspec.Struct):
+    op: str = msgspec.field(name="Operator")
+    backend: str | None = msgspec.field(name="Backend", default=None)
+    device: str | None = msgspec.field(name="Device Info", default=None)
+    version: str | None = msgspec.field(name="Version", default=None)
+    date: str | None = msgspec.field(name="Execution Date", default=None)
+    numa: msgspec.Raw = msgspec.field(name="Numa Info", default=msgspec.Raw())
+    entries: list[Entry] | None = msgspec.field(name="Performance", default=None)
+
+    @property
+    def method(self) -> str:
+        """No field says it, but the fields present and the date bound the writer's age."""
+        if self.numa:
+            return "cuda_event" if self.backend == "GPU" else "unknown"
+        day = re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", self.date or "")
+        is_old = day[0] < _FIRST_DAY_OF_EVENT_TIMING if day else not (self.version or self.date)
+        return "wall_clock" if is_old else "unknown"
+
+
+_DECODER = msgspec.json.Decoder(Report)
+
+
+def read_results(file: InputFile, reading: Reading) -> None:
+    report = decode(_DECODER, read_document(file.path), file.path)
+    if not report.entries:
+        reading.skip("a report without entries")
+        return
+    op = current_name(report.op)
+    for start in range(0, len(report.entries), _BLOCK_ENTRIES):
+        entries = report.entries[start : start + _BLOCK_ENTRIES]
+        figures = outcome(
+            np.array([None if entry.error else entry.latency_us for entry in entries], np.float64),
+            gbps=np.array([entry.kernel_gbps or entry.algo_gbps for entry in entries], np.float64),
+        )
+        rows = measurements(
+            len(entries),
+            device=report.device,
+            op=op,
+            dtype=[entry.dtype for entry in entries],
+            params=_params(op, entries, file.path, start),
+            method=report.method,
+            **figures,
+        )
+        reading.add(rows)
+
+
+def _params(op: str, entries: Sequence[Entry], path: Path, start: int) -> pa.StringArray:
+    shapes = compact_shapes([entry.shapes for entry in entries])
+    members = named_dimensions(op, shapes)
+    if members.null_count:
+        members = pc.coalesce(members, _whole_shapes(entries, shapes, path, start))
+    ranks = [entry.ranks for entry in entries]
+    if any(ranks):
+        # `world_size` sorts after every other name.
+        texts = {count: f'"world_size":{count}' if count else None for count in set(ranks)}
+        world_size = pa.array(list(map(texts.get, ranks)), pa.string())
+        both = pc.binary_join_element_wise(members, world_size, ",")
+        members = pc.coalesce(both, members, world_size)
+    return pc.binary_join_element_wise("{", members, "}", "", null_handling="replace")
+
+
+def _whole_shapes(
+    entries: Sequence[Entry], shapes: pa.StringArray, path: Path, start: int
+) -> pa.StringArray:
+    absent = pc.equal(shapes, _NO_SHAPES)
+    if (row := pc.index(pc.or_(absent, is_shapes(shapes)), False).as_py()) >= 0:
+        cause = f"'Tensor Shapes' is {shorten(shapes[row].as_py(), 40)}, not lists of sizes"
+        remedy = "Mend the value, or restore the file."
+        raise FlatprofError(f"{path}, entry {start + row + 1}", cause, remedy)
+    members = pc.binary_join_element_wise('"shapes":', shapes, "")
+    if not absent.true_count:
+        return members
+    # The earliest reports give no shapes: only the size tells their problems apart.
+    sizes = pa.array([entry.memory_mib for entry in entries], pa.float64()).dictionary_encode()
+    texts = [f'"memory_mib":{value_json(size)}' for size in sizes.dictionary.to_pylist()]
+    return pc.if_else(absent, pa.array(texts, pa.string()).take(sizes.indices), members)
