@@ -1,20 +1,20 @@
 """Splitting a profile into groups of rows, and what tells the rows of a group apart."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from flatprof.report.wording import name
-from flatprof.table.columns import Floats, Ints
+from flatprof.table.columns import Floats, Ints, Mask, group_ids
 from flatprof.table.frame import Coded, Frame
 
 _COLUMNS = ("device", "dtype", "method", "variant")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Field:
     """A key column or a param, over one group's rows."""
 
@@ -30,6 +30,18 @@ class Field:
     def numbers(self) -> Floats:
         """NaN where a row's value is not a number."""
         return self.column.as_numbers()
+
+    @property
+    def is_family(self) -> bool:
+        """Rows that differ in such a field are never pooled into one point."""
+        return not self.is_param and self.name != "variant"
+
+    @property
+    def is_variant(self) -> bool:
+        return not self.is_param and self.name == "variant"
+
+    def take(self, rows: Ints | Mask) -> "Field":
+        return Field(self.name, _used_only(self.column.take(rows)), self.is_param)
 
     def text(self, row: int | np.integer, width: int = 40) -> str:
         value = self.column[row]
@@ -48,6 +60,10 @@ def fields_of(frame: Frame, rows: Ints) -> list[Field]:
         for label, column, is_param in columns
         if column.codes.any()
     ]
+
+
+def combinations(fields: Iterable[Field], length: int) -> Ints:
+    return group_ids([field.column.codes for field in fields], length)
 
 
 def _used_only(column: Coded) -> Coded:

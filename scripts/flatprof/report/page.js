@@ -23,11 +23,12 @@ function axis(title, settings) {
   };
 }
 
-// Logarithmic when the values span enough for it, with ticks that are whole numbers.
+// Logarithmic when the values span enough for it.
 function scale(values) {
   const span = Math.max(...values) / Math.min(...values);
   if (!(span > 12 && Number.isFinite(span))) return { type: "linear" };
-  return { type: "log", exponentformat: "SI", minorloglabels: "complete", dtick: span > 300 ? undefined : "D2" };
+  const ticks = span > 300 ? { nticks: 6 } : { dtick: "D2" };
+  return { type: "log", exponentformat: "SI", minorloglabels: "complete", ...ticks };
 }
 
 function plot(figure, traces, layout) {
@@ -42,6 +43,12 @@ function plot(figure, traces, layout) {
   }, CONFIG);
 }
 
+function pointDetail(line, at) {
+  if (line.labels) return `<br>${plain(line.labels[at])}`;
+  if (!(line.rows?.[at] > 1)) return "";
+  return `<br>median of ${line.rows[at].toLocaleString("en")} rows, ${line.low[at]} to ${line.high[at]}`;
+}
+
 function curveTrace(line, index, view) {
   const color = COLORS[index % COLORS.length];
   const trace = {
@@ -50,9 +57,13 @@ function curveTrace(line, index, view) {
     y: line.y,
     mode: view.joined ? "lines+markers" : "markers",
     line: { color, width: 1.4 },
-    marker: { color, size: line.x.length > 60 && view.joined ? 3 : 5, symbol: SYMBOLS[Math.floor(index / COLORS.length)] },
-    text: line.rows.map((rows, at) =>
-      rows > 1 ? `<br>median of ${rows.toLocaleString("en")} rows, ${line.low[at]} to ${line.high[at]}` : ""),
+    marker: {
+      color,
+      size: line.x.length > 60 && view.joined ? 3 : 5,
+      opacity: view.joined ? 1 : 0.65,
+      symbol: SYMBOLS[Math.floor(index / COLORS.length)],
+    },
+    text: line.x.map((_, at) => pointDetail(line, at)),
     hovertemplate: "%{y:,} at %{x:,}%{text}",
   };
   if (line.low) {

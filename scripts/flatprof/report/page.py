@@ -1,11 +1,13 @@
 """Assembling the page."""
 
+import math
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from flatprof.analysis.diff import compare
 from flatprof.errors import FlatprofError, counted
 from flatprof.files import write_text
 from flatprof.report import wording
@@ -15,15 +17,27 @@ from flatprof.report.traces import find_rankings
 from flatprof.store.profile import Profile
 
 _FOLDER = Path(__file__).parent
+# Named one by one, so that planning/code.py sees an edit to any of them.
+_TEMPLATES = (
+    "page.html",
+    "macros.html",
+    "change.html",
+    "traces.html",
+    "curves.html",
+    "coverage.html",
+    "origin.html",
+)
 
 
 def write_report(
     profile: Profile, previous: Profile | None, findings: list[dict[str, Any]], path: Path
 ) -> None:
+    change = compare(previous, profile) if previous else None
     frame = profile.frame()
     page = _template().render(
         manifest=profile.manifest,
         findings=findings,
+        change=change,
         devices=[device for device in frame.text["device"].distinct() if device],
         curves=find_curves(frame),
         coverage=find_coverage(frame),
@@ -37,17 +51,24 @@ def write_report(
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.DictLoader({name: _read(_FOLDER / name) for name in _TEMPLATES}),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {
         "counted": counted,
+        "change": wording.change,
         "duration": wording.duration,
+        "figure": wording.figure,
+        "log": math.log,
         "name": wording.name,
         "percent": wording.percent,
         "thousands": "{:,}".format,
     }
-    return environment.from_string(_read(_FOLDER / "page.html"))
+    return environment.get_template("page.html")
 
 
 def _plotly_js() -> str:

@@ -6,6 +6,7 @@ import math
 from flatprof.errors import printable, shorten
 
 LONGEST_NAME = 400
+UNITS = {"time_us": "time (µs)", "tflops": "TFLOP/s", "gbps": "GB/s"}
 
 
 def duration(time_us: float) -> str:
@@ -15,6 +16,19 @@ def duration(time_us: float) -> str:
         if abs(time_us) >= unit_us * 0.9995:
             return f"{number(time_us / unit_us)} {unit}"
     return f"{number(time_us)} µs"
+
+
+def figure(value: float, metric: str) -> str:
+    return duration(value) if metric == "time_us" else f"{number(value)} {UNITS[metric]}"
+
+
+def change(ratio: float | None) -> str:
+    """A ratio of times, new over old."""
+    if ratio is None:
+        return "no ratio"
+    if 0.5 < ratio < 2:
+        return f"{ratio - 1:+.1%}" if abs(ratio - 1) >= 0.0005 else "0.0%"
+    return f"\N{MULTIPLICATION SIGN}{number(ratio)}" if ratio > 1 else f"÷{number(1 / ratio)}"
 
 
 def number(value: float) -> str:
@@ -31,5 +45,5 @@ def percent(share: float) -> str:
 
 def name(value: object, width: int = LONGEST_NAME) -> str:
     """Text from a profile, bounded in length and with control characters spelled out."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return shorten(printable(text[: width + 1]), width)
