@@ -136,3 +136,17 @@ def test_the_fields_that_keep_profiles_apart(compared, b, fields):
     comparison = compared(sweep(), b)
     assert [change.field for change in comparison.differing_fields] == fields
     assert (comparison.overall.keys, comparison.overall.ratio) == (0, None)
+
+
+def test_a_zero_time_is_shown_but_has_no_ratio(compared):
+    [key] = compared([timed(0)], [timed(5)]).keys
+    assert (key.a, key.b, key.ratio) == (0, 5, None)
+
+
+def test_judging_in_parts_changes_nothing(tmp_path, monkeypatch):
+    a = made_up.profile(tmp_path / "a", [{"m": m, **timed(100, 5, 20)} for m in range(50)])
+    b = made_up.profile(tmp_path / "b", [{"m": m, **timed(80 + m, 5, 20)} for m in range(50)])
+    whole = compare(a, b, most_keys=None)
+    monkeypatch.setattr("flatprof.analysis.diff.verdicts._SMALLEST_PART", 7)
+    assert compare(a, b, most_keys=None) == whole
+    assert {key.verdict for key in whole.keys} == {"slower", "faster", "undecided", "same"}

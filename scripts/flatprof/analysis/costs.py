@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from flatprof.table.columns import Floats, Mask
+from flatprof.table.columns import Floats, Ints, Mask
 from flatprof.table.frame import Frame
 
 # In order of preference.
@@ -52,3 +52,12 @@ def with_unit(value: float, metric: str = "time_us") -> str:
 def is_traced(frame: Frame) -> Mask:
     """Rows that sum up whatever a program launched, and not repeats of one benchmark."""
     return frame.text["method"].isin(["trace"]) | ~frame.text["kind"].isin(["op"])
+
+
+def highest(scores: Floats | Ints, most: int | None) -> Ints:
+    """The places of the `most` highest scores, highest first. Ties go to the earlier."""
+    if most and len(scores) > most:
+        places = np.flatnonzero(scores >= np.partition(scores, -most)[-most])
+    else:
+        places = np.arange(len(scores))
+    return places[np.argsort(-scores[places], kind="stable")[:most]]

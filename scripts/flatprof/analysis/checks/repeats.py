@@ -26,6 +26,8 @@ def duplicates(subject: Subject, *, factor: float) -> Iterator[Fault]:
     widest = np.fmax.reduce(ratios[reported])
     if widest > 1:
         message += f", up to {_apart(widest)} apart"
+    elif widest == 1:
+        message += " with equal figures"
     message += "; the profile's `duplicates` setting can keep one row of each"
     shown = reported[worst(np.nan_to_num(ratios[reported]))]
     yield Fault(message, len(reported), [_example(subject, rows[groups == g]) for g in shown])

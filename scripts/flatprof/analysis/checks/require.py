@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from flatprof.analysis.checks.subject import Fault, Subject
-from flatprof.build.where import _matches as matches
+from flatprof.table.where import matches as matches
 from flatprof.errors import counted, listing, shorten, suggest
 from flatprof.findings import MAX_EXAMPLES
 from flatprof.table.columns import Mask, first_rows, group_ids

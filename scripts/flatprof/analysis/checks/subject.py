@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
-from flatprof.analysis.costs import Costs, is_traced
+from flatprof.analysis.costs import Costs, highest, is_traced
 from flatprof.findings import MAX_EXAMPLES
 from flatprof.formats.export import ReadFile
 from flatprof.table.columns import Floats, Ints, Mask, group_ids
@@ -56,16 +54,10 @@ class Subject:
     def keys(self) -> Ints:
         return group_ids([self.labels, self.problems], len(self.frame))
 
-    def file_of(self, row: int | np.integer) -> str:
-        return f"{self.frame.text['source'][row]}/{self.frame.text['file'][row]}"
-
 
 def worst(scores: Floats | Ints) -> Ints:
-    """The places of the highest scores, as many as a finding shows. Ties go to the earlier."""
-    places = np.arange(len(scores))
-    if len(scores) > MAX_EXAMPLES:
-        places = np.flatnonzero(scores >= np.partition(scores, -MAX_EXAMPLES)[-MAX_EXAMPLES])
-    return places[np.argsort(-scores[places], kind="stable")[:MAX_EXAMPLES]]
+    """The places of the highest scores, as many as a finding shows."""
+    return highest(scores, MAX_EXAMPLES)
 
 
 def share(part: int, whole: int, noun: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flatprof.analysis.costs import METRICS, figure
+from flatprof.analysis.costs import METRICS, figure, highest
 from flatprof.analysis.diff.pairing import Pair, differing_fields
 from flatprof.analysis.diff.result import (
     DEFAULT_THRESHOLD_PERCENT,
@@ -113,13 +113,14 @@ def _by_op(pair: Pair, judged: Judged, rows: Ints) -> list[Summary]:
 
 def _key_changes(pair: Pair, judged: Judged, rows: Ints, most: int | None) -> list[KeyChange]:
     change = judged.change
-    tiers = np.maximum(judged.verdict, UNDECIDED - 1)
-    chosen = np.lexsort((-np.nan_to_num(np.abs(change)), tiers))[:most]
+    # The verdict outweighs any logarithm, and slower and faster rank alike.
+    scores = np.nan_to_num(np.abs(change)) - 1e4 * np.maximum(judged.verdict, UNDECIDED - 1)
+    chosen = highest(scores, most)
     changes = []
     for at, key in zip(chosen.tolist(), pair.keys_at(rows[chosen]), strict=True):
         metric, verdict = METRICS[judged.metric[at]], VERDICTS[judged.verdict[at]]
         a, b = (_figure(logs[at], metric) for logs in (judged.log_a, judged.log_b))
-        basis = "spread" if judged.is_tested[at] else "threshold"
+        basis = "threshold" if np.isnan(judged.p_value[at]) else "spread"
         changes.append(KeyChange(key, verdict, _ratio(change[at]), metric, a, b, basis))
     return changes
 
@@ -157,6 +158,8 @@ def _environment_changes(pair: Pair, a: Profile, b: Profile) -> list[FieldChange
 
 
 def _unit_slips(pair: Pair, change: Floats, rows: Ints) -> list[UnitSlip]:
+    if not (np.abs(change) > np.log(_SLIP_FACTORS[0] / 2)).any():
+        return []
     rows, change = rows[~np.isnan(change)], change[~np.isnan(change)]
     sources, files, ops = (pair.frame.text[name].take(rows) for name in ("source", "file", "op"))
     tables = group_ids([sources.codes, files.codes], len(rows))
@@ -164,8 +167,6 @@ def _unit_slips(pair: Pair, change: Floats, rows: Ints) -> list[UnitSlip]:
     slips = []
     for factor in _SLIP_FACTORS:
         near = np.abs(change - np.log(factor)) < np.log(2)
-        if not near.any():
-            continue
         near &= (np.bincount(groups, near) >= _SLIP_SHARE * np.bincount(groups))[groups]
         if near.sum() >= min(_SLIP_FEWEST_KEYS, len(near)):
             firsts = np.flatnonzero(near)[np.unique(tables[near], return_index=True)[1]]
