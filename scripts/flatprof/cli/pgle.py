@@ -1,0 +1,79 @@
+"""`flatprof pgle`: one PGLE profile from a capture, in place of JAX's converter."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+from flatprof.build.direct import reading
+from flatprof.config.model import Source
+from flatprof.errors import counted, listing, printable
+from flatprof.files import write_text
+from flatprof.formats.export import Exporting
+from flatprof.formats.nsys import costs, pgle
+from flatprof.planning.discovery import list_files
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--profile_path",
+        required=True,
+        nargs="+",
+        help="a report, its SQLite export or its nvtx_kern_sum; or several, or a folder, for ranks",
+    )
+    add("--pgle_output_path", required=True, type=Path, help="the .pbtxt file to write")
+    add("--post_process", action="store_true", help="accepted for older scripts; has no effect")
+    add("--module", help="the XLA module (default: the one with most GPU time)")
+    add("--program", type=int, help="which compilation of the module, from 1, if it had several")
+    add("--reduce", choices=costs.REDUCTIONS, help="over executions and ranks (default: median)")
+    add("--reduce_collectives", choices=costs.REDUCTIONS, help="(default: as --reduce)")
+    add("--skip_first", type=int, nargs="?", const=1, metavar="N", help="warm-up runs to drop")
+    add("--fingerprint", help="the module's fingerprint_before_lhs, to apply the costs to it alone")
+    add("--nsys", help="the program that exports a report (default: nsys on PATH)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    _check_usage(arguments)
+    output = arguments.pgle_output_path
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    source = Source(
+        "input",
+        "nsys",
+        arguments.profile_path,
+        where={"program": arguments.program} if "program" in given else {},
+        options={"nsys": arguments.nsys} if "nsys" in given else {},
+    )
+    may_be_input = output.suffix != ".pbtxt" and output.exists()
+    if may_be_input and any(map(output.samefile, list_files(source).values())):
+        arguments.usage_error("--pgle_output_path names an input file")
+    with reading(source) as rows:
+        options = {name: given[name] for name in pgle.EXPORT.options if name in given}
+        job = Exporting("pgle", rows, options, output.parent)
+        frame = costs.instructions(job)
+        chosen, *others = costs.modules(job, frame)
+        text = pgle.profiles(job, frame, [chosen])[chosen.name]
+    write_text(output, text)
+
+    notes = [note for file in rows.files for note in file.notes] + job.notes
+    if output.suffix != ".pbtxt":
+        notes.append("XLA reads a text profile only if its name ends in .pbtxt.")
+    for note in dict.fromkeys(notes):
+        print(printable(f"warning: {note}"), file=sys.stderr)
+    of_module = f" of module {chosen.name}" if chosen.name else ""
+    print(printable(f"Wrote {counted(len(text.splitlines()), 'cost')}{of_module} to {output}"))
+    if others:
+        names = (f"{other.name} ({other.gpu_time_us:,.0f} us)" for other in others)
+        print(printable(f"Other modules, for --module: {listing(names, len(others))}"))
+    return 0
+
+
+def _check_usage(arguments: argparse.Namespace) -> None:
+    if (arguments.skip_first or 0) < 0:
+        arguments.usage_error("--skip_first takes a number from 0")
+    if arguments.fingerprint is not None and not re.fullmatch(
+        pgle.FINGERPRINT, arguments.fingerprint
+    ):
+        arguments.usage_error("--fingerprint takes 32 hexadecimal digits in lower case")
+    if arguments.pgle_output_path.is_dir():
+        arguments.usage_error("--pgle_output_path names a folder, not a file")

@@ -1,0 +1,200 @@
+"""Reducing a profile's `hlo` rows, over all executions and ranks, to one cost an instruction."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from flatprof.errors import FlatprofError, counted, listing, suggest
+from flatprof.formats.export import Exporting
+from flatprof.formats.nsys import xla
+from flatprof.table.columns import Floats, Ints, Mask, as_mask
+from flatprof.table.frame import Frame
+
+REDUCTIONS = ("median", "min", "mean", "max")
+_OWN_PARAMS = ("module", "program", "modules")
+
+_FROM_SUMMARY = (
+    "Costs from a summary are estimates: it has no single executions, copies or opaque graphs, and"
+    " shows loops only by name. `skip_first` cannot apply, and the cost of several kernels is the"
+    " sum of their own figures. Use the report or its SQLite export for exact costs."
+)
+
+
+@dataclass
+class Module:
+    name: str | None
+    rows: list[int] = field(default_factory=list)  # of the frame that `instructions` gives
+    gpu_time_us: float = 0
+    program: int | None = None  # which one it is, if the name has several
+
+
+@dataclass(frozen=True)
+class _Samples:
+    """Executions. A summary's sample stands for `weight` of them."""
+
+    row: Ints
+    weight: Ints
+    collective: Mask
+    cost_ns: dict[str, Floats]  # by reduction
+
+
+def instructions(job: Exporting) -> Frame:
+    frame = job.rows.frame
+    of_nsys = np.array([file.format == "nsys" for file in job.rows.files])[frame.links["origin"]]
+    is_hlo = frame.text["kind"].isin(["hlo"]) & of_nsys
+    job.omit("not an XLA instruction from Nsight Systems", int((~is_hlo).sum()))
+    if unmeasured := int((is_hlo & ~frame.ok).sum()):
+        job.omit("rounded to zero", unmeasured)
+        job.notes.append(f"No cost for {counted(unmeasured, 'instruction')} rounded to zero.")
+    if not (is_hlo & frame.ok).any():
+        found = (
+            "every XLA range's time was rounded to zero" if unmeasured else "it has no XLA ranges"
+        )
+        raise FlatprofError(
+            listing((file.label for file in job.rows.files), 3),
+            f"there is nothing to make a PGLE profile of, since {found}",
+            "Profile JAX with `nsys profile --trace=cuda,nvtx`; give the report, its SQLite export"
+            " or its nvtx_kern_sum in nanoseconds; and let `where` keep rows of kind `hlo`.",
+        )
+    return frame.take(is_hlo & frame.ok)
+
+
+def modules(job: Exporting, frame: Frame) -> list[Module]:
+    """The wanted modules, the one with most GPU time first."""
+    time_us = np.nan_to_num(frame.numbers["mean_us"] * frame.numbers["count"])
+    programs: dict[str | None, dict[int | None, Module]] = defaultdict(dict)
+    places = frame.group([], _OWN_PARAMS)
+    order = np.argsort(places, kind="stable")
+    for rows in np.split(order, np.cumsum(np.bincount(places))[:-1]):
+        params = frame.params_at(rows[0])
+        for name in params.get("modules") or [params.get("module")]:
+            part = programs[name].setdefault(params.get("program"), Module(name))
+            part.rows += rows.tolist()
+            part.gpu_time_us += 0 if "modules" in params else float(time_us[rows].sum())
+
+    if len(programs) > 1 and None in programs:
+        outside = sum(len(part.rows) for part in programs.pop(None).values())
+        job.omit("outside any module's range", outside)
+        job.notes.append(f"Left out: {counted(outside, 'instruction')} outside any module's range.")
+    if wanted := job.options.get("module"):
+        if wanted not in programs:
+            known = [name for name in programs if name]
+            remedy = (
+                suggest(wanted, known) if known else "The input names none: do not ask for one."
+            )
+            raise FlatprofError(f"module '{wanted}'", "no such XLA module ran", remedy)
+        others = {row for name in programs if name != wanted for row in _rows(programs[name])}
+        job.omit("of another module", len(others - set(_rows(programs[wanted]))))
+        programs = {wanted: programs[wanted]}
+    found = [_main_program(job, parts) for parts in programs.values()]
+    return sorted(found, key=lambda module: (-module.gpu_time_us, module.name))
+
+
+def _rows(parts: dict[int | None, Module]) -> list[int]:
+    return [row for part in parts.values() for row in part.rows]
+
+
+def _main_program(job: Exporting, parts: dict[int | None, Module]) -> Module:
+    """A function compiled twice gives two programs, whose instructions only share their names."""
+    numbers = sorted(number for number in parts if number is not None)
+    main = max(numbers, key=lambda number: parts[number].gpu_time_us, default=None)
+    kept = [part for number, part in parts.items() if number in (None, main)]
+    rows = [row for part in kept for row in part.rows]
+    job.omit("of a lesser program with the same module name", len(_rows(parts)) - len(rows))
+    program = main if len(numbers) > 1 else None
+    return Module(kept[0].name, rows, sum(part.gpu_time_us for part in kept), program)
+
+
+def reduced_costs(job: Exporting, frame: Frame, wanted: list[Module]) -> Iterator[dict[str, float]]:
+    """Each module's costs in microseconds, by name. Empty if `skip_first` leaves nothing."""
+    samples = _samples(job, frame)
+    ops = frame.text["op"]
+    names = ops.values.to_pylist()
+    by_name = np.array([xla.is_collective(name or "") for name in names])
+    reduce = job.options.get("reduce", "median")
+    reductions = (reduce, job.options.get("reduce_collectives", reduce))
+    for module in wanted:
+        in_module = np.zeros(len(frame), np.bool_)
+        in_module[module.rows] = True
+        own = np.flatnonzero(in_module[samples.row])
+        op = ops.codes[samples.row[own]]
+        collective = by_name | (np.bincount(op, samples.collective[own], len(names)) > 0)
+        costs: dict[int, float] = {}
+        for reduction, part in zip(reductions, (~collective[op], collective[op]), strict=True):
+            cost_ns, weight = samples.cost_ns[reduction][own[part]], samples.weight[own[part]]
+            costs |= _reduce(reduction, op[part], cost_ns, weight)
+        warming = ~np.isin(ops.codes[module.rows], list(costs))
+        job.omit("ran only in the executions that `skip_first` drops", int(warming.sum()))
+        job.notes += _mixing_notes(frame.take(in_module), module)
+        yield {names[code]: costs[code] / 1000 for code in sorted(costs)}
+
+
+def _samples(job: Exporting, frame: Frame) -> _Samples:
+    tables = []
+    for origin in np.unique(frame.links["origin"]).tolist():
+        own = pa.Table.from_batches(job.rows.files[origin].own_batches())
+        rows = np.flatnonzero(frame.links["origin"] == origin)
+        record = own["record"].to_numpy()
+        row_of_record = np.full(record.max() + 1, -1, np.int32)
+        row_of_record[frame.links["record"][rows]] = rows
+        row = row_of_record[record]
+        if "run" in own.column_names:
+            kept = (row >= 0) & (own["run"].to_numpy() >= int(job.options.get("skip_first", 0)))
+            weight = np.ones(len(row), np.int32)
+        else:
+            kept, weight = (
+                (row >= 0) & ~np.isnan(own["mean_ns"].to_numpy()),
+                own["count"].to_numpy(),
+            )
+            job.notes += [] if _FROM_SUMMARY in job.notes else [_FROM_SUMMARY]
+        tables.append((own.filter(kept), row[kept], weight[kept]))
+
+    def costs(reduction: str) -> Floats:
+        name = f"{reduction}_ns"
+        parts = [own[name if name in own.column_names else "cost_ns"] for own, _, _ in tables]
+        return np.concatenate([part.to_numpy() for part in parts], dtype=np.float64)
+
+    reductions = {job.options.get(name, "median") for name in ("reduce", "reduce_collectives")}
+    return _Samples(
+        row=np.concatenate([row for _, row, _ in tables]),
+        weight=np.concatenate([weight for _, _, weight in tables]),
+        collective=np.concatenate([as_mask(own["collective"]) for own, _, _ in tables]),
+        cost_ns={reduction: costs(reduction) for reduction in reductions},
+    )
+
+
+def _reduce(reduction: str, op: Ints, cost_ns: Floats, weight: Ints) -> dict[int, float]:
+    if not len(op):
+        return {}
+    order = np.lexsort((cost_ns, op))
+    op, cost_ns, weight = op[order], cost_ns[order], weight[order]
+    present = np.flatnonzero(np.bincount(op))
+    counts = np.bincount(op, weight)[present].astype(np.int64)
+    if reduction == "mean":
+        values = np.bincount(op, cost_ns * weight)[present] / counts
+    else:
+        ranks = {
+            "min": (0, 0),
+            "median": ((counts - 1) // 2, counts // 2),
+            "max": (counts - 1, counts - 1),
+        }[reduction]
+        reached, starts = np.cumsum(weight), np.cumsum(counts) - counts
+        low, high = (cost_ns[np.searchsorted(reached, starts + at, side="right")] for at in ranks)
+        values = (low + high) / 2
+    return dict(zip(present.tolist(), values.tolist(), strict=True))
+
+
+def _mixing_notes(frame: Frame, module: Module) -> Iterator[str]:
+    title = module.name or "The profile"
+    if module.program:
+        yield (
+            f"{title} was compiled more than once. Its costs are those of program {module.program},"
+            " which took most GPU time; choose another by the param `program`."
+        )
+    columns = {"device": frame.text["device"]}
+    columns |= {name: frame.param(name) for name in frame.params if name not in _OWN_PARAMS}
+    if varying := [name for name, column in columns.items() if len(column.distinct()) > 1]:
+        yield f"{title} pools runs that differ in {listing(varying)}. Choose some with `where`."

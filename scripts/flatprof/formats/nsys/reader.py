@@ -1,0 +1,86 @@
+"""Format `nsys`: Nsight Systems reports, their SQLite exports, and `nsys stats` output."""
+
+import re
+
+from flatprof.errors import FlatprofError
+from flatprof.formats.base import Format, InputFile, Reading, Sample
+from flatprof.formats.nsys import report, twins
+from flatprof.formats.nsys.database import read_database
+from flatprof.formats.nsys.stats import read_stats
+from flatprof.formats.nsys.tables import scan
+from flatprof.reading import sqlite
+
+_STATS_BANNER = re.compile(
+    r"^(?:Processing \[.*\] with \[|Generating SQLite file |SKIPPED: .* does not contain )", re.M
+)
+_STATS_HEADER = re.compile(r"(?:total[ _]?time|duration)\s*\(\w+\)", re.I)
+_LOG_SUFFIXES = (".txt", ".log", ".out")
+
+
+def recognise(sample: Sample) -> str | None:
+    name = sample.name.lower()
+    if sample.head.startswith(sqlite.MAGIC):
+        return twins.DATABASE if _is_export(sample) else None
+    if not sample.head.strip():
+        return twins.EMPTY if _is_named_as_stats(name) else None
+    if sample.head.startswith(report.MAGIC) or name.endswith(report.SUFFIXES):
+        return twins.REPORT
+    return twins.DATABASE if name.endswith(".sqlite") else _stats_view(sample)
+
+
+def _is_export(sample: Sample) -> bool:
+    if b"CREATE TABLE StringIds" in sample.head:
+        return True
+    try:
+        return "StringIds" in sqlite.Database(sample.path, sample.scratch).tables()
+    except FlatprofError:
+        return sample.name.lower().endswith(".sqlite")
+
+
+def _is_named_as_stats(name: str) -> bool:
+    return bool(twins.REPORT_NAME.search(name)) and name.endswith((".csv", ".tsv", ".txt"))
+
+
+def _stats_view(sample: Sample) -> str | None:
+    name = sample.name.lower()
+    has_banner, is_named = _STATS_BANNER.search(sample.text), _is_named_as_stats(name)
+    # In a job's log, the tables may come after any amount of other output.
+    is_log = name.endswith(_LOG_SUFFIXES)
+    if not (has_banner or is_named or is_log or _STATS_HEADER.search(sample.text)):
+        return None
+    tables = list(dict.fromkeys(lines.table for lines in scan(sample.path) if lines.table))
+    if known := [table for table in tables if table.report]:
+        return twins.stats_view(known)
+    if has_banner and not tables:
+        return twins.FAILED if "\nERROR: " in sample.text else twins.EMPTY
+    if is_named and twins.READ_REPORT_NAME.search(name):
+        return twins.stats_view([])
+    return twins.HOST_ONLY if has_banner or is_named else None
+
+
+def read(file: InputFile, reading: Reading) -> None:
+    if file.view == twins.REPORT:
+        read_database(file, reading, report.exported(file))
+    elif file.view == twins.DATABASE:
+        read_database(file, reading, sqlite.Database(file.path, file.scratch))
+    else:
+        read_stats(file, reading)
+
+
+FORMAT = Format(
+    recognise,
+    read,
+    suffixes=(".sqlite", *report.SUFFIXES),
+    options={
+        "nsys": {
+            "type": "string",
+            "minLength": 1,
+            "description": "The nsys program that exports reports. By default, the one on PATH.",
+        },
+        "ranges": {
+            "type": "boolean",
+            "description": "Whether NVTX ranges give `range` and `hlo` rows. By default they do.",
+        },
+    },
+    leave_out=twins.leave_out,
+)
