@@ -77,4 +77,7 @@ def relink(link: Path, target: str) -> None:
 
 
 def link_target(link: Path) -> str | None:
-    return os.readlink(link) if link.is_symlink() else None
+    try:
+        return os.readlink(link)
+    except OSError:
+        return None

@@ -3,20 +3,25 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from flatprof.build.normalize import normalize
 from flatprof.build.selection import select
-from flatprof.build.stream import read_files
+from flatprof.build.stream import read_files, stream
 from flatprof.config.model import ProfileSettings, Source
 from flatprof.formats.export import Exporting, ReadFile, Rows
 from flatprof.formats.registry import get_export
 from flatprof.planning.cache import Cache
+from flatprof.planning.collected import plan_collected
 from flatprof.planning.discovery import list_files
 from flatprof.planning.sources import SourcePlan, plan_files
+from flatprof.planning.sweeps import SweepPlan
+from flatprof.table.frame import Frame
 
 
 @contextlib.contextmanager
@@ -28,6 +33,18 @@ def reading(*sources: Source, duplicates: str = "keep") -> Iterator[Rows]:
         files = [file for plan in plans for file in read_plan(plan, Path(folder))]
         settings = ProfileSettings("input", [source.name for source in sources], {}, duplicates)
         yield select(files, settings, {source.name: source.where for source in sources})[0]
+
+
+@contextlib.contextmanager
+def collected(sweep: SweepPlan) -> Iterator[list[ReadFile]]:
+    """The files of a finished sweep, failed cases included."""
+    with tempfile.TemporaryDirectory(prefix="flatprof-") as folder:
+        yield read_plan(plan_collected(sweep, Cache(Path(folder))), Path(folder))
+
+
+def rows_of(files: Sequence[ReadFile]) -> Rows:
+    """Every row of these files, even if none is a measurement."""
+    return Rows(files, Frame.from_batches(stream(files)), lambda: stream(files), np.zeros(0, int))
 
 
 def read_plan(plan: SourcePlan, tables: Path) -> list[ReadFile]:

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from flatprof.build.duplicates import Resolution, resolve
 from flatprof.build.stream import compact, stream
-from flatprof.build.where import narrowed
 from flatprof.config.model import ProfileSettings
 from flatprof.errors import FlatprofError, listing
 from flatprof.formats.export import ReadFile, Rows
 from flatprof.table.columns import Floats, Ints, Mask
 from flatprof.table.frame import Frame
+from flatprof.table.where import narrowed
 
 
 def select(

@@ -51,3 +51,8 @@ def expand_variables(text: str, place: str) -> str:
         return os.environ[match[1]]
 
     return re.sub(r"\$\{(\w+)\}", value, text)
+
+
+def as_list(value: Any) -> list[Any]:
+    """For keys that take one value or a list of them."""
+    return value if isinstance(value, list) else [value]

@@ -18,10 +18,11 @@ SAMPLE_BYTES = 65_536
 
 @dataclass(frozen=True)
 class Sample:
-    """A file to recognise. Recognition may use its base name and its content, nothing else."""
+    """A file to recognise. Recognition may use its base name, content and options, no more."""
 
     path: Path
     scratch: Path  # for a decompressed copy, if one is needed
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

@@ -53,10 +53,6 @@ class Cache:
         with scratch_folder(self._folder) as folder:
             yield folder
 
-    def look_again(self) -> None:
-        """Forget which files were already checked, since jobs may have written them."""
-        self._seen = {}
-
     def save(self, *, only_seen: bool = False) -> None:
         if self._changed or only_seen:
             files = self._seen if only_seen else self._files

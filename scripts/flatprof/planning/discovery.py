@@ -3,7 +3,7 @@
 import fnmatch
 import glob
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Set
 from pathlib import Path
 
 from flatprof.config.model import Source, expand_variables
@@ -22,7 +22,7 @@ def list_files(source: Source, own_folders: Collection[Path] = ()) -> Listing:
     # Sorted as written, so that the order does not depend on where ${NAME} points.
     for written in sorted(set(source.paths)):
         pattern = os.path.expanduser(expand_variables(written, place))
-        files = sorted(set(_below(pattern, avoided)))
+        files = sorted(set(files_below(pattern, avoided)))
         if not files:
             cause = "holds no files" if os.path.isdir(pattern) else "does not exist"
             raise FlatprofError(place, f"'{pattern}' {cause}", "Correct `path` in the config.")
@@ -61,7 +61,7 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
     )
 
 
-def _below(pattern: str, avoided: set[str]) -> Iterator[tuple[str, str]]:
+def files_below(pattern: str, avoided: Set[str] = frozenset()) -> Iterator[tuple[str, str]]:
     """A path that exists is taken literally, even if it holds glob characters."""
     if os.path.isdir(pattern):
         yield from walk(pattern, "", avoided)
@@ -80,11 +80,12 @@ def _below(pattern: str, avoided: set[str]) -> Iterator[tuple[str, str]]:
                 yield match, path
 
 
-def walk(folder: str, prefix: str, avoided: set[str]) -> Iterator[tuple[str, str]]:
+def walk(folder: str, prefix: str, avoided: Set[str] = frozenset()) -> Iterator[tuple[str, str]]:
     """Every file below a folder, except hidden ones. Links are followed, but not in circles."""
-    avoided = avoided | {os.path.realpath(folder)}
     with os.scandir(folder) as scan:
         entries = [entry for entry in scan if not entry.name.startswith(".")]
+    if any(entry.is_dir() for entry in entries):
+        avoided = avoided | {os.path.realpath(folder)}
     for entry in entries:
         if entry.is_dir():
             if os.path.realpath(entry.path) not in avoided:

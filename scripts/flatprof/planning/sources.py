@@ -67,6 +67,7 @@ def choose_files(
 ) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
     """Remembered, so that a run with nothing to do imports no reader and opens no input."""
     code = code_digest(FORMATS[source.format], "flatprof.planning.recognition")
+    method = key_of([code, source.options])
     digests = {path: cache.digest(path) for path in files.values()}
 
     def compute() -> Any:
@@ -79,13 +80,13 @@ def choose_files(
         def view(path: str) -> str | None:
             def recognise() -> str | None:
                 with cache.scratch() as scratch:
-                    return view_of(format_, Sample(Path(path), scratch))
+                    return view_of(format_, Sample(Path(path), scratch, source.options))
 
-            return cache.about(path, f"view {code[:16]}", recognise)
+            return cache.about(path, f"view {method}", recognise)
 
         return choose(format_, files, view)
 
-    inputs = [code, os.getcwd(), list(files), list(digests.items())]
+    inputs = [method, os.getcwd(), list(files), list(digests.items())]
     chosen, left_out = cache.remembered(f"files of {source.name}", inputs, compute)
     return {name: {**how, "digest": digests[files[name]]} for name, how in chosen.items()}, left_out
 

@@ -19,6 +19,7 @@ from flatprof.reading import limits, numbers
 from flatprof.reading.header import Header, Layout, find_header
 from flatprof.reading.streams import line_blocks, lines
 from flatprof.table.columns import as_mask, text_bytes, whole
+from flatprof.table.csv_writer import csv_lines
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -33,6 +34,7 @@ class Block:
     table: "Delimited"
     columns: dict[str, pa.StringArray]
     first_row: int
+    text: bytes  # what the rows were parsed from
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -67,6 +69,18 @@ class Block:
             raise self.error(row, name, "which is not a whole number from 0", "Correct the cell.")
         return values.cast(pa.int64())
 
+    def csv_lines(self) -> pa.StringArray:
+        """Each row as a line of plain CSV, without copying where the file is just that."""
+        cells = list(self.columns.values())
+        size = sum(len(text_bytes(column)) + len(column) for column in cells)
+        is_whole = len(cells) == len(self.table.names) and size == len(self.text)
+        if is_whole and self.table.header.delimiter == "," and b'"' not in self.text:
+            ends = np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n")) + 1
+            if len(ends) == len(self) and ends[-1] == size:
+                offsets = pa.py_buffer(np.append(0, ends).astype(np.int32))
+                return pa.StringArray.from_buffers(len(self), offsets, pa.py_buffer(self.text))
+        return csv_lines(cells)
+
     def error(self, row: int, name: str, cause: str, remedy: str) -> FlatprofError:
         """An error that reads: "FILE, line N: column 'NAME' holds 'CELL', CAUSE. REMEDY"."""
         cell = shorten(self.columns[name][row].as_py(), 40)
@@ -90,7 +104,7 @@ class Delimited:
         first_row, previous = 0, None
         for text in self._row_blocks():
             columns = self._without_filler(self._parse(text, names))
-            block = Block(self, columns, first_row)
+            block = Block(self, columns, first_row, text)
             if not len(block):
                 continue
             if self.header.delimiter != "," or b'"' in text:

@@ -39,17 +39,16 @@ def find_header(lines: Iterable[str], layout: Layout) -> Header | None:
     known = {folded(name): name for name in layout.known}
     exact = set(layout.known)
     for number, line in zip(range(1, layout.searched_lines + 1), lines, strict=False):
-        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
-            if delimiter not in line:
-                break
+        present = sorted(filter(line.count, DELIMITERS), key=line.count, reverse=True)
+        for delimiter in present or ",":
             try:
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             except csv.Error:
                 continue
             names = [
                 name if name in exact else known.get(folded(name)) or layout.respell(name)
                 for name in map(str.strip, cells)
             ]
-            if layout.is_header(names):
+            if names and layout.is_header(names):
                 return Header(names, cells, delimiter, number)
     return None

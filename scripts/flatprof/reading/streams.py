@@ -125,7 +125,7 @@ def line_blocks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes]:
 def lines(path: Path) -> Iterator[tuple[int, str]]:
     """Numbered lines without their ends, for logs and other small text."""
     number = 0
-    for block in line_blocks(path):
+    for block in line_blocks(path, 65_536):
         for line in block.decode().removesuffix("\n").split("\n"):
             number += 1
             yield number, line

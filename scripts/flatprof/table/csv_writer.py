@@ -10,6 +10,16 @@ from flatprof.table.columns import text_bytes, whole
 
 _SLICE_ROWS = 16384
 
+# A spreadsheet would run such a cell. Marking a leading apostrophe too keeps the mark removable.
+_FORMULA_START = r"^(?:\s*[-=+@]|['\t\r])"
+
+
+def as_spreadsheet_text(column: pa.DictionaryArray) -> pa.DictionaryArray:
+    values = column.dictionary
+    is_formula = pc.match_substring_regex(values, _FORMULA_START)
+    marked = pc.if_else(is_formula, pc.binary_join_element_wise("'", values, ""), values)
+    return pa.DictionaryArray.from_arrays(column.indices, marked, safe=False)
+
 
 def write_header(stream: BinaryIO, names: Sequence[str], line_end: str = "\n") -> None:
     write_rows(stream, [pa.array([name], pa.string()) for name in names], line_end)
@@ -19,9 +29,19 @@ def write_rows(stream: BinaryIO, columns: Sequence[pa.Array], line_end: str = "\
     """Write one line per row. Nulls become empty cells."""
     cells = [_cells(whole(column)) for column in columns]
     for start in range(0, len(cells[0]), _SLICE_ROWS):
-        texts = [column.slice(start, _SLICE_ROWS).cast(pa.string()) for column in cells]
-        texts[-1] = pc.binary_join_element_wise(texts[-1].fill_null(""), line_end, "")
-        stream.write(text_bytes(pc.binary_join_element_wise(*texts, ",", null_handling="replace")))
+        piece = [column.slice(start, _SLICE_ROWS) for column in cells]
+        stream.write(text_bytes(_joined(piece, line_end)))
+
+
+def csv_lines(columns: Sequence[pa.Array]) -> pa.StringArray:
+    """Each row as `write_rows` would write it."""
+    return _joined([_cells(whole(column)) for column in columns], "\n")
+
+
+def _joined(cells: Sequence[pa.Array], line_end: str) -> pa.StringArray:
+    texts = [column.cast(pa.string()) for column in cells]
+    texts[-1] = pc.binary_join_element_wise(texts[-1].fill_null(""), line_end, "")
+    return pc.binary_join_element_wise(*texts, ",", null_handling="replace")
 
 
 def _cells(column: pa.Array) -> pa.Array:

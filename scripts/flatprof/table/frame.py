@@ -153,7 +153,9 @@ class Frame:
         )
 
     def params_at(self, row: int | np.integer[Any]) -> dict[str, Any]:
-        texts = {name: column[self.problem[row]] for name, column in self.params.items()}
+        """The most varied params first, since they tell rows apart when a line is cut."""
+        names = sorted(self.params, key=lambda name: -len(self.params[name].values))
+        texts = {name: self.params[name][self.problem[row]] for name in names}
         return {name: json.loads(text) for name, text in texts.items() if text is not None}
 
     def describe(self, row: int | np.integer[Any]) -> str:

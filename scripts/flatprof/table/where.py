@@ -18,14 +18,16 @@ _NOT_OF_NETWORKS = ("device", "model")
 def narrowed(frame: Frame, rows: Mask, where: Mapping[str, Any], place: str) -> Mask:
     """Those of `rows` that meet every condition. Leaving none is an error."""
     for name, wanted in where.items():
-        kept = rows & _matches(frame, name, wanted if isinstance(wanted, list) else [wanted])
+        kept = rows & matches(frame, name, wanted)
         if not kept.any():
             raise _nothing_left(frame.take(rows), name, wanted, place)
         rows = kept
     return rows
 
 
-def _matches(frame: Frame, name: str, wanted: list[Any]) -> Mask:
+def matches(frame: Frame, name: str, wanted: Any) -> Mask:
+    """The rows whose column or param `name` is `wanted`, or one of a list."""
+    wanted = wanted if isinstance(wanted, list) else [wanted]
     if name in frame.numbers:
         numbers = [value for value in wanted if isinstance(value, int | float)]
         return np.isin(frame.numbers[name], numbers)

@@ -1,0 +1,31 @@
+# Runs pending cases, and stores each in measured/<source>/<case id>/ as it ends.
+
+
+rule measure:
+    input:
+        recipe=ancient("work/recipes/measure/{key}.json"),
+    output:
+        receipt="work/receipts/measure/{key}.json",
+    log:
+        "work/logs/measure/{key}.log",
+    resources:
+        **driver.resources(),
+    conda:
+        "../envs/flatprof.yaml"
+    shell:
+        '"$FLATPROF_PYTHON" -P "$FLATPROF_JOB" measure {wildcards.key} 2> {log:q}'
+
+
+checkpoint finish_sweep:
+    input:
+        recipe=ancient("work/recipes/sweep/{key}.json"),
+        batches=ancient(driver.needed_receipts("sweep")),
+    output:
+        receipt="work/receipts/sweep/{key}.json",
+    log:
+        "work/logs/sweep/{key}.log",
+    localrule: True
+    conda:
+        "../envs/flatprof.yaml"
+    shell:
+        '"$FLATPROF_PYTHON" -P "$FLATPROF_JOB" sweep {wildcards.key} 2> {log:q}'

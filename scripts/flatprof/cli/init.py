@@ -1,0 +1,87 @@
+"""flatprof init: a Snakefile, a config and the SLURM profile."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from flatprof import bundle
+from flatprof.errors import FlatprofError
+from flatprof.files import write_text
+
+SNAKEFILE = """\
+# The rules come with the flatprof package; what they build is set in config.yaml.
+from flatprof.bundle import SNAKEFILE
+
+
+include: SNAKEFILE
+
+
+rule all:
+    default_target: True
+    input:
+        driver.inputs("report", driver.profiles),
+    localrule: True
+"""
+
+BLANK_CONFIG = """\
+# Fill this in, then run: snakemake --cores 8
+# `flatprof init --from PATH` writes a config for files that you already have.
+sources:
+  my-run:
+    format: frontier
+    path: raw # a file, folder or glob
+
+profiles:
+  my-profile:
+    sources: [my-run]
+    export: [csv]
+"""
+
+GITIGNORE = "/.snakemake/\n/work/\n"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="default: here")
+    content = parser.add_mutually_exclusive_group()
+    content.add_argument("--example", action="store_true", help="add the example project")
+    content.add_argument(
+        "--from", dest="origin", type=Path, metavar="PATH", help="write a config for these files"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    folder: Path = arguments.folder
+    _require_room(folder, arguments.example)
+    if arguments.origin:
+        from flatprof.survey import config_for
+
+        config = config_for(arguments.origin, folder, print)
+    elif arguments.example:
+        config = (bundle.ROOT / "config.yaml").read_text()
+        skipped = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(bundle.ROOT / "examples", folder / "examples", ignore=skipped)
+    else:
+        config = BLANK_CONFIG
+
+    write_text(folder / "config.yaml", config)
+    slurm_profile = (bundle.ROOT / "envs/slurm/config.yaml").read_text()
+    optional = {
+        "Snakefile": SNAKEFILE,
+        "envs/slurm/config.yaml": slurm_profile,
+        ".gitignore": GITIGNORE,
+    }
+    for name, text in optional.items():
+        if not (folder / name).exists():
+            write_text(folder / name, text)
+    first = "" if arguments.origin or arguments.example else "edit config.yaml, then "
+    print(f"Started a project in {folder.resolve()}. There, {first}run: snakemake --cores 8")
+    return 0
+
+
+def _require_room(folder: Path, with_example: bool) -> None:
+    """Only what an earlier `init` wrote, and nobody edited, may be overwritten."""
+    ours = {"Snakefile": SNAKEFILE, "config.yaml": BLANK_CONFIG}
+    for name in (*ours, *(["examples"] if with_example else [])):
+        path = folder / name
+        if path.exists() and not (name in ours and path.read_bytes() == ours[name].encode()):
+            raise FlatprofError(path, "it exists already", "Name a new folder, or move it away.")

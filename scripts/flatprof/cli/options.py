@@ -1,0 +1,19 @@
+"""Options that several commands share."""
+
+import argparse
+from pathlib import Path
+
+
+def add_configfile(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--configfile",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="as given to snakemake (default: config.yaml)",
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")

@@ -1,0 +1,34 @@
+"""flatprof recover: the one command to run after Snakemake was killed."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from flatprof import owners
+from flatprof.collecting.store import CaseStore
+from flatprof.planning import work
+from flatprof.workflow import runs
+
+# Receipts are sealed and appear whole, so Snakemake's marks of incomplete output add nothing.
+SNAKEMAKE_LEFTOVERS = (Path(".snakemake/locks"), Path(".snakemake/incomplete"))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="take it that processes on other hosts, outside SLURM, have ended",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    runs.require_no_build(trust_unknown=arguments.force)
+    for mark in runs.marks("build"):
+        mark.unlink(missing_ok=True)
+    for folder in SNAKEMAKE_LEFTOVERS:
+        shutil.rmtree(folder, ignore_errors=True)
+    if arguments.force:
+        for folder in work.MEASURED.glob("*/"):
+            CaseStore(folder).end_claims(lambda owner: owners.is_running(owner) is None)
+    print("Run snakemake again. It leaves to jobs that are still running the cases they hold.")
+    return 0

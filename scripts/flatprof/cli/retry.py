@@ -1,0 +1,38 @@
+"""flatprof retry: failed cases are measured again only on request."""
+
+import argparse
+
+from flatprof.cli.options import add_configfile
+from flatprof.errors import FlatprofError, counted, suggest
+from flatprof.planning.collected import unmeasured_cases
+from flatprof.planning.planner import Planner
+from flatprof.workflow import runs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source")
+    parser.add_argument(
+        "--case", nargs="+", metavar="ID", help="these cases instead, even if they succeeded"
+    )
+    add_configfile(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    planner = Planner(arguments.configfile)
+    collected = [name for name, source in planner.config.sources.items() if source.collect]
+    if arguments.source not in collected:
+        remedy = suggest(arguments.source, collected) if collected else "The config has none."
+        raise FlatprofError(f"source '{arguments.source}'", "it is not a collected source", remedy)
+    runs.require_no_build(trust_unknown=True)
+    sweep = planner.sweep(arguments.source)
+    case_ids = set(arguments.case or unmeasured_cases(sweep, planner.cache))
+    for unknown in sorted(case_ids - sweep.store.stored_ids()):
+        cause = f"there is no case '{unknown}'"
+        raise FlatprofError(sweep.store.folder, cause, "Give the name of a folder there.")
+    for case_id in case_ids:
+        sweep.store.set_aside(case_id)
+    if case_ids:
+        print(f"The next run measures {counted(len(case_ids), 'case')} again.")
+    else:
+        print("No case has failed.")
+    return 0

@@ -1,0 +1,50 @@
+"""flatprof status: what a run would do. It starts and removes nothing."""
+
+import argparse
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from flatprof.cli.options import add_configfile, add_json
+from flatprof.collecting.progress import duration
+from flatprof.errors import printable, shorten
+from flatprof.files import pretty_json
+from flatprof.planning.planner import Planner
+from flatprof.planning.staleness import profile_status, sweep_status
+
+MAX_FAILURES = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_configfile(parser)
+    add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    planner = Planner(arguments.configfile)
+    collected = [name for name, source in planner.config.sources.items() if source.collect]
+    sweeps = {name: sweep_status(planner.sweep(name)) for name in collected}
+    profiles = {name: profile_status(planner, name) for name in planner.config.profiles}
+    planner.cache.save()
+    if arguments.json:
+        print(pretty_json({"sweeps": sweeps, "profiles": profiles}), end="")
+    else:
+        lines = [line for item in sweeps.items() for line in _sweep_lines(*item)]
+        for name, profile in profiles.items():
+            latest = f" (latest: {profile['latest']})" if profile["latest"] else ""
+            lines.append(f"profile {name}: {profile['state']}{latest}")
+            lines += [f"    {reason}" for reason in profile["reasons"]]
+        print(printable("\n".join(lines)))
+    return int(any(profile["state"] == "error" for profile in profiles.values()))
+
+
+def _sweep_lines(name: str, sweep: Mapping[str, Any]) -> Iterator[str]:
+    left = f" (about {duration(sweep['seconds_left'])} in all)" if sweep["seconds_left"] else ""
+    yield (
+        f"sweep {name}: {sweep['ok']:,} of {sweep['cases']:,} measured,"
+        f" {sweep['failed']:,} failed, {sweep['pending']:,} pending{left}"
+    )
+    for case in sweep["failures"][:MAX_FAILURES]:
+        yield f"    {case['id']} {shorten(json.dumps(case['values']))}: {case['error']}"
+    if sweep["failed"]:
+        yield f"    To measure the failed cases again: flatprof retry {name}"

@@ -1,0 +1,63 @@
+"""Measuring a sweep in this process, for the commands that start no Snakemake."""
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from flatprof.collecting.batch import Batch, local_gpus
+from flatprof.collecting.case import Case
+from flatprof.collecting.process import Stopped, stopping_on_signals
+from flatprof.collecting.progress import Progress
+from flatprof.config.model import Source
+from flatprof.errors import FlatprofError, printable
+from flatprof.planning.cache import Cache
+from flatprof.planning.sweeps import SweepPlan, plan_sweep
+
+
+def measure_here(
+    source: Source,
+    measured_folder: Path,
+    cases: Sequence[Case] | None = None,
+    retry_failed: bool = False,
+    quiet: bool = False,
+) -> SweepPlan:
+    """Run the pending cases, one per GPU. With `gpus: 0` the program picks its own device."""
+    with tempfile.TemporaryDirectory() as unused:
+        sweep = plan_sweep(source, measured_folder / source.name, Cache(Path(unused)), cases)
+    for warning in sweep.warnings:
+        print(printable(f"warning: {warning}"), file=sys.stderr)
+    if retry_failed:
+        for case_id in sweep.failed():
+            sweep.store.set_aside(case_id)
+    progress = Progress()
+    if pending := sweep.pending():
+        if not quiet:
+            progress.watch(source.name, sweep.store, list(sweep.cases))
+        progress.start()
+        try:
+            _measure(sweep, pending)
+        finally:
+            progress.stop()
+    return sweep
+
+
+def _measure(sweep: SweepPlan, pending: list[str]) -> None:
+    place, per_case = f"source '{sweep.source.name}'", sweep.settings["resources"]["gpus"]
+    workers = len(local_gpus(sweep.settings, place)) // per_case if per_case else 1
+    recipes = [
+        {
+            **sweep.job_recipe(pending[index::workers], in_allocation=False),
+            "any_device": not per_case,
+        }
+        for index in range(workers)
+    ]
+    with stopping_on_signals() as stop, ThreadPoolExecutor(workers) as pool:
+        for job in [pool.submit(Batch(recipe, stop).run) for recipe in recipes]:
+            with contextlib.suppress(Stopped):
+                job.result()
+    if sweep.pending():
+        remedy = "Finished cases are kept; run the same command again to go on."
+        raise FlatprofError(sweep.store.folder, "stopped with cases left", remedy)

@@ -1,0 +1,114 @@
+"""YAML as users mean it, with the line of every key."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from flatprof.errors import FlatprofError
+from flatprof.reading import limits
+from flatprof.reading.streams import read_document
+
+Keys = tuple[str | int, ...]
+
+# YAML 1.2's core types. YAML 1.1 would turn `off` into false, `010` into 8 and `1:30` into 90.
+_PLAIN_TYPES = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(?:0|[1-9][0-9]{0,30})",
+    "float": r"[-+]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]{1,2})?",
+    "merge": r"<<",
+}
+# Keys whose value is text even when it looks like a number: revision 1.10 is not 1.1.
+_TEXT_KEYS = ("revision", "device", "gpu_model", "expect_gpu", "partition", "account")
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        None: [
+            (f"tag:yaml.org,2002:{name}", re.compile(f"(?:{pattern})$"))
+            for name, pattern in _PLAIN_TYPES.items()
+        ]
+    }
+
+
+@dataclass
+class Document:
+    path: Path
+    value: Any = None
+    lines: dict[Keys, int] = field(default_factory=dict)
+
+    def place(self, keys: Keys) -> str:
+        """The file, the nearest known line, and the keys that lead there."""
+        known = (keys[:length] for length in range(len(keys), 0, -1))
+        line = next((self.lines[prefix] for prefix in known if prefix in self.lines), None)
+        place = f"{self.path}, line {line}" if line else str(self.path)
+        return f"{place} ({'.'.join(map(str, keys))})" if keys else place
+
+
+def load_yaml(path: Path) -> Document:
+    if not path.is_file():
+        remedy = "Run this in a project's folder, or start one with `flatprof init`."
+        raise FlatprofError(path, "there is no such config file", remedy)
+    document = Document(path)
+    try:
+        loader = _Loader(read_document(path, limits.CONFIG_BYTES).decode())
+        if node := loader.get_single_node():
+            document.value = _Builder(loader, document).build(node, ())
+    except yaml.MarkedYAMLError as error:
+        place = f"{path}, line {error.problem_mark.line + 1}" if error.problem_mark else path
+        remedy = "Indent with spaces, and quote text that holds ': ' or starts with { [ * or &."
+        raise FlatprofError(place, f"this is not valid YAML ({error.problem})", remedy) from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        cause = "it nests too deeply" if isinstance(error, RecursionError) else str(error)
+        raise FlatprofError(path, cause.splitlines()[0], "Save it as plain YAML.") from None
+    return document
+
+
+class _Builder:
+    """Builds JSON values, refusing repeated keys and anchors that expand without bound."""
+
+    def __init__(self, loader: _Loader, document: Document) -> None:
+        self._loader, self._document, self._nodes = loader, document, 0
+
+    def build(self, node: yaml.Node, keys: Keys) -> Any:
+        self._nodes += 1
+        if self._nodes > limits.CONFIG_NODES or len(keys) > limits.NESTING_DEPTH:
+            cause = (
+                f"it has over {limits.CONFIG_NODES:,} values"
+                f" or nests over {limits.NESTING_DEPTH} levels"
+            )
+            raise FlatprofError(self._document.path, cause, "Check its anchors.")
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, (*keys, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, keys)
+        value = self._loader.construct_object(node)
+        is_setting = keys and keys[-1] in _TEXT_KEYS and not {"matrix", "cases", "meta"} & set(keys)
+        is_text = is_setting or keys[-2:-1] in (("command",), ("env",))
+        if value is not None and (is_text or not isinstance(value, int | float)):
+            return node.value
+        return value
+
+    def _mapping(self, node: yaml.MappingNode, keys: Keys) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            place = f"{self._document.path}, line {key_node.start_mark.line + 1}"
+            key = key_node.value
+            if not isinstance(key, str):
+                raise FlatprofError(place, "a key is not text", "Quote text that has braces.")
+            if key in own:
+                raise FlatprofError(place, f"the key '{key}' appears twice", "Remove one.")
+            self._document.lines[*keys, key] = key_node.start_mark.line + 1
+            value = self.build(value_node, (*keys, key))
+            if key_node.tag.endswith(":merge"):
+                for parent in value if isinstance(value, list) else [value]:
+                    if not isinstance(parent, dict):
+                        raise FlatprofError(place, "`<<` needs a map", "Point it at one.")
+                    inherited = parent | inherited
+            else:
+                own[key] = value
+        return inherited | own

@@ -1,0 +1,118 @@
+"""From config files to a validated `Config`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from flatprof.config.loader import Document, Keys, load_yaml
+from flatprof.config.model import Config, ProfileSettings, Source, as_list, expand_variables
+from flatprof.config.schema import SCHEMA, closed_map, validate
+from flatprof.errors import FlatprofError, suggest
+from flatprof.formats.registry import EXPORTS, FORMATS, get_export, get_format
+
+DEFAULT_FILE = Path("config.yaml")
+
+# A profile is also a Snakemake target, so it cannot share a rule's name.
+RULE_NAMES = (
+    *("all", "collect", "normalize", "publish", "report"),
+    *("measure", "finish_sweep", "read_batch", "read_large_file"),
+    *("build_profile", "move_latest", "write_report"),
+)
+
+
+def read_document(files: Sequence[Path], overrides: Mapping[str, Any] | None = None) -> Document:
+    """Later files, and then `overrides`, are merged over the first."""
+    first, *others = map(load_yaml, files or [DEFAULT_FILE])
+    for layer in (*(other.value for other in others), overrides):
+        if layer:
+            first.value = _merged(first.value, layer)
+    return first
+
+
+def _merged(base: Any, layer: Any) -> Any:
+    if not (isinstance(base, Mapping) and isinstance(layer, Mapping)):
+        return layer
+    return {**base, **{key: _merged(base.get(key), value) for key, value in layer.items()}}
+
+
+def check(document: Document) -> None:
+    """Every check of the config. It imports the formats in use, so callers remember a pass."""
+    validate(document.value, SCHEMA, document)
+    sources = document.value["sources"]
+    for name, source in sources.items():
+        _check_source(source, document, ("sources", name))
+    for name, profile in document.value["profiles"].items():
+        keys = ("profiles", name)
+        if name in RULE_NAMES:
+            raise FlatprofError(document.place(keys), f"'{name}' is a rule's name", "Rename it.")
+        for source in as_list(profile["sources"]):
+            _require_known("source", source, sources, document.place((*keys, "sources")))
+        _check_profile(profile, document, keys)
+
+
+def _require_known(noun: str, name: str, known: Mapping[str, Any], place: str) -> None:
+    if name not in known:
+        raise FlatprofError(place, f"unknown {noun} '{name}'", suggest(name, known))
+
+
+def _check_source(source: Mapping[str, Any], document: Document, keys: Keys) -> None:
+    _require_known("format", source["format"], FORMATS, document.place((*keys, "format")))
+    if ("path" in source) == ("collect" in source):
+        remedy = "Give `path` to read existing files, or `collect` to run a profiler."
+        raise FlatprofError(document.place(keys), "it needs one of `path` and `collect`", remedy)
+    format_ = get_format(source["format"])
+    validate(source.get("options", {}), closed_map(format_.options), document, (*keys, "options"))
+    if "collect" not in source:
+        return
+    collect, keys = source["collect"], (*keys, "collect")
+    own_keys = format_.sweep.keys if format_.sweep else {}
+    known = {**SCHEMA["$defs"]["collect"]["properties"], **own_keys}
+    validate(collect, closed_map(known), document, keys)
+    if format_.sweep and format_.sweep.marker in collect:
+        unusable, reason = {"command", "matrix", "cases"} - set(own_keys), format_.sweep.marker
+    elif "command" in collect:
+        unusable, reason = set(own_keys) - set(SCHEMA["$defs"]["collect"]["properties"]), "command"
+    else:
+        raise FlatprofError(document.place(keys), "the key 'command' is missing", "Add it.")
+    for key in sorted(unusable & set(collect)):
+        cause = f"`{key}` cannot be used with `{reason}`"
+        raise FlatprofError(document.place((*keys, key)), cause, "Remove one of them.")
+
+
+def _check_profile(profile: Mapping[str, Any], document: Document, keys: Keys) -> None:
+    from flatprof.analysis.checks import settings_schema
+
+    validate(profile.get("checks", {}), closed_map(settings_schema()), document, (*keys, "checks"))
+    for name, options in _exports(profile.get("export", [])).items():
+        _require_known("export", name, EXPORTS, document.place((*keys, "export")))
+        validate(options, closed_map(get_export(name).options), document, (*keys, "export", name))
+
+
+def to_config(document: Document) -> Config:
+    """For a document that `check` accepts."""
+    value = document.value
+    results = expand_variables(value.get("results", "results"), document.place(("results",)))
+    return Config(
+        results=Path(os.path.expanduser(results)),
+        sources={name: _source(name, source) for name, source in value["sources"].items()},
+        profiles={name: to_profile(name, profile) for name, profile in value["profiles"].items()},
+    )
+
+
+def _source(name: str, source: Mapping[str, Any]) -> Source:
+    settings = {key: value for key, value in source.items() if key != "path"}
+    settings |= {key: as_list(source.get(key, [])) for key in ("include", "exclude")}
+    return Source(name=name, paths=as_list(source.get("path", [])), **settings)
+
+
+def to_profile(name: str, profile: Mapping[str, Any]) -> ProfileSettings:
+    lists = {"sources": as_list(profile["sources"]), "export": _exports(profile.get("export", []))}
+    settings: dict[str, Any] = {**profile, **lists}
+    return ProfileSettings(name=name, **settings)
+
+
+def _exports(export: Any) -> dict[str, dict[str, Any]]:
+    """Names, a map from name to options, or a list of both."""
+    items = [{item: None} if isinstance(item, str) else item for item in as_list(export)]
+    return {name: options or {} for item in items for name, options in item.items()}

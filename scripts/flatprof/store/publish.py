@@ -1,0 +1,58 @@
+"""Putting a finished profile in its place, and pointing `latest` at it."""
+
+import contextlib
+import errno
+import os
+import shutil
+from pathlib import Path
+
+from flatprof.files import flush_to_disk, link_target, relink, scratch_folder
+from flatprof.store.verify import require_intact
+
+LATEST = "latest"
+PREVIOUS = ".previous"
+REPORT = "report.html"
+
+
+def publish(staged: Path, destination: Path) -> None:
+    """One rename makes the profile appear. If it is there already, it is verified and kept."""
+    if not destination.exists():
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            _move(staged, destination)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            with scratch_folder(destination.parent) as copy:
+                for file in staged.iterdir():
+                    shutil.copyfile(file, copy / file.name)
+                require_intact(copy)
+                _move(copy, destination)
+    require_intact(destination)
+    # Last, since a read-only folder cannot be moved. In a shared store it may be a colleague's.
+    with contextlib.suppress(PermissionError):
+        _make_read_only(destination)
+
+
+def _move(folder: Path, destination: Path) -> None:
+    for file in folder.iterdir():
+        _make_read_only(file)
+        flush_to_disk(file)
+    try:
+        os.rename(folder, destination)
+    except OSError:
+        if not destination.is_dir():  # else another project has just published the same id
+            raise
+
+
+def _make_read_only(path: Path) -> None:
+    if (mode := path.stat().st_mode) & 0o222:
+        path.chmod(mode & ~0o222)
+
+
+def move_latest(profile_folder: Path, profile_id: str) -> None:
+    current = link_target(profile_folder / LATEST)
+    if current != profile_id:
+        if current:
+            relink(profile_folder / PREVIOUS, current)
+        relink(profile_folder / LATEST, profile_id)

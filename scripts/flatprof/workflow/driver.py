@@ -1,0 +1,172 @@
+"""All that the rules call, and every call into Snakemake's own objects."""
+
+import atexit
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from flatprof.collecting.progress import Progress
+from flatprof.errors import FlatprofError, from_os_error
+from flatprof.planning import work
+from flatprof.planning.planner import Planner
+from flatprof.planning.prepare import Preparer
+from flatprof.workflow import job, measuring, runs, steps, summary
+
+InputFunction = Callable[[Any], list[str]]
+
+
+@contextlib.contextmanager
+def _exiting_on_error() -> Iterator[None]:
+    """Snakemake shows any exception with a traceback, except SystemExit."""
+    try:
+        yield
+    except FlatprofError as error:
+        sys.exit(f"flatprof: {error}")
+    except OSError as error:
+        sys.exit(f"flatprof: {from_os_error(error)}")
+
+
+class Driver:
+    def __init__(self, workflow: Any, checkpoints: Any) -> None:
+        self._workflow, self._checkpoints = workflow, checkpoints
+        self.profiles: list[str] = []
+        self.sources: list[str] = []
+        # Through the environment: as params, these paths would make a moved project rerun.
+        methods = {method.name for method in workflow.deployment_settings.deployment_method}
+        os.environ["FLATPROF_PYTHON"] = "python" if "CONDA" in methods else sys.executable
+        os.environ["FLATPROF_JOB"] = job.__file__
+        # A cluster job parses the Snakefile too, but needs only its recipe.
+        if workflow.is_main_process:
+            with _exiting_on_error():
+                self._set_up()
+
+    def _set_up(self) -> None:
+        files = [Path(os.path.relpath(file)) for file in self._workflow.overwrite_configfiles]
+        self._planner = Planner(files, self._workflow.config_settings.config)
+        self._preparer = Preparer(self._planner)
+        self.profiles = list(self._planner.config.profiles)
+        self.sources = list(self._planner.config.sources)
+        self._sweep_keys: dict[str, str | None] = {}
+        self._ids_before: dict[str, set[str]] = {}
+        self._progress = Progress()
+        self._mark = runs.begin("build")
+        os.environ[job.RUN_VARIABLE] = self._mark.name
+        atexit.register(self._finish)
+        runs.wait_for_gc()
+        _resubmit_when_out_of_time()
+
+    def inputs(self, step: str, names: Iterable[str]) -> list[InputFunction]:
+        """A target's inputs: the receipts of `step`, for these sources or profiles.
+
+        Each name has its own function, so that none waits for another's sweep.
+        """
+
+        def sweeps_of(name: str) -> list[str]:
+            is_source = step in ("sweep", "read")
+            sources = [name] if is_source else self._planner.config.profiles[name].sources
+            return [key for source in sources if (key := self._sweep_key(source))]
+
+        def sweeps(_: Any) -> list[str]:
+            with _exiting_on_error():
+                return [str(work.receipt("sweep", key)) for n in names for key in sweeps_of(n)]
+
+        def receipts_of(name: str) -> InputFunction:
+            def receipts(_: Any) -> list[str]:
+                with _exiting_on_error():
+                    for key in sweeps_of(name):
+                        self._checkpoints.finish_sweep.get(key=key)
+                    return [str(work.receipt(step, key)) for key in self._keys(step, name)]
+
+            return receipts
+
+        # Listing every sweep up front lets them all be measured at once.
+        return [sweeps, *map(receipts_of, names)]
+
+    def _keys(self, step: str, name: str) -> list[str]:
+        if step == "sweep":
+            return []
+        if step == "read":
+            return self._preparer.source(name)
+        self._ids_before.setdefault(name, summary.published_ids(self._planner.profile(name)))
+        return [self._preparer.profile(name)]
+
+    def _sweep_key(self, name: str) -> str | None:
+        """None if the source has nothing to measure."""
+        if name not in self._sweep_keys:
+            self._sweep_keys[name] = None
+            if self._planner.config.sources[name].collect is not None:
+                self._sweep_keys[name] = self._prepare_sweep(name)
+        return self._sweep_keys[name]
+
+    def _prepare_sweep(self, name: str) -> str | None:
+        workflow, sweep = self._workflow, self._planner.sweep(name)
+        jobs = measuring.prepare(
+            sweep, self._mark.name, locally=workflow.local_exec, dry_run=workflow.dryrun
+        )
+        if jobs is None:
+            return None
+        if jobs.gpu_slots and measuring.GPU_SLOTS not in workflow.global_resources:
+            workflow.register_resource(measuring.GPU_SLOTS, jobs.gpu_slots)
+        self._progress.watch(name, sweep.store, list(sweep.cases))
+        return jobs.key
+
+    def needed_receipts(self, step: str) -> InputFunction:
+        """The inputs of a `sweep` or `build` job, which its recipe lists."""
+        earlier = {"sweep": "measure", "build": "read"}[step]
+
+        def receipts(wildcards: Any) -> list[str]:
+            with _exiting_on_error():
+                keys = steps.sealed(work.recipe(step, wildcards.key))["batches"]
+            return [str(work.receipt(earlier, key)) for key in keys]
+
+        return receipts
+
+    def resources(self) -> dict[str, Callable[[Any], Any]]:
+        """The resources of a `measure` job, from its recipe. None leaves one unset."""
+
+        def resource(name: str) -> Callable[[Any], Any]:
+            def value(wildcards: Any) -> Any:
+                asked = steps.sealed(work.recipe("measure", wildcards.key))["resources"]
+                return asked.get(name, self._default_resource(name))
+
+            return value
+
+        return {name: resource(name) for name in measuring.RESOURCE_NAMES}
+
+    def _default_resource(self, name: str) -> Any:
+        """A rule's own resource hides the execution profile's default, so hand that on."""
+        defaults = self._workflow.resource_settings.default_resources
+        if defaults is None or name not in defaults or defaults[name].is_evaluable():
+            return measuring.FALLBACK_RESOURCES.get(name)
+        return defaults[name].value
+
+    def started(self) -> None:
+        self._planner.cache.save()
+        self._progress.start()
+
+    def _finish(self) -> None:
+        """At exit, because Snakemake skips `onsuccess` when there is nothing to do."""
+        self._progress.stop()
+        with contextlib.suppress(OSError):
+            self._planner.cache.save()
+        if self._workflow.executor_plugin is not None and not self._workflow.dryrun:
+            for name, ids in self._ids_before.items():
+                summary.print_profile(self._planner.profile(name), ids)
+        summary.print_errors(self._mark.name)
+        self._mark.unlink(missing_ok=True)
+
+
+def _resubmit_when_out_of_time() -> None:
+    """A fixed `retries` would also resubmit jobs that were cancelled or cannot start."""
+    from snakemake.jobs import Job
+
+    def restart_times(job: Any) -> int:
+        if job.rule.name == "measure" and steps.out_of_time_mark(job.wildcards.key).exists():
+            steps.out_of_time_mark(job.wildcards.key).unlink()
+            return int(job.attempt)
+        return int(job.rule.restart_times)
+
+    Job.restart_times = property(restart_times)
