@@ -26,8 +26,11 @@ def write_table(path: Path, parts: Sequence[Part]) -> None:
     with path.open("wb") as stream:
         write_header(stream, columns)
         for part in parts:
+            if part.columns == columns:
+                stream.writelines(part.lines())
+                continue
             present = set(part.columns)
-            for rows in filter(len, part.cells()):
+            for rows in part.cells():
                 empty = pa.nulls(len(rows), pa.string())
                 write_rows(stream, [rows[name] if name in present else empty for name in columns])
 

@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
 
 from flatprof.errors import listing
 from flatprof.formats.export import ReadFile, Rows
 from flatprof.formats.frontier import tables
-from flatprof.formats.frontier.reader import MEASUREMENT_COUNT
-from flatprof.table.columns import Ints, first_rows, group_ids
+from flatprof.table.columns import Ints, first_rows, group_ids, text_bytes
 from flatprof.table.frame import Coded, Frame
 
 _BATCH_ROWS = 16_384
@@ -78,17 +78,28 @@ class Part:
             return {self.file.facts["constants"][column]}
         return {cell for rows in self.cells() for cell in pc.unique(rows[column]).to_pylist()}
 
-    def cells(self) -> Iterator[pa.RecordBatch]:
-        """Its rows as the input spelled them."""
+    def lines(self) -> Iterator[memoryview]:
+        """Its rows as blocks of CSV text, with the cells as the input spelled them."""
         for rows, kept in self._input_rows():
-            yield rows if kept.all() else rows.filter(kept > 0)
+            if kept.any():
+                yield text_bytes(rows["line"] if kept.all() else rows["line"].filter(kept > 0))
+
+    def cells(self) -> Iterator[pa.Table]:
+        """The same blocks, as columns of text."""
+        for text in self.lines():
+            yield arrow_csv.read_csv(
+                pa.BufferReader(text),
+                arrow_csv.ReadOptions(column_names=self.columns, block_size=len(text) + 1),
+                arrow_csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(self.columns, pa.string())),
+            )
 
     def split_rows(self) -> int:
         """How many rows have lost some of their measurements, but not all."""
         if self.size == self.file.rows:
             return 0
         return sum(
-            int(((kept > 0) & (kept < rows[MEASUREMENT_COUNT].to_numpy())).sum())
+            int(((kept > 0) & (kept < rows["measurements"].to_numpy())).sum())
             for rows, kept in self._input_rows()
         )
 

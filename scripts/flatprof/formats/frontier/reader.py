@@ -18,8 +18,6 @@ from flatprof.table.columns import Ints, Mask, as_mask, encoded, map_distinct
 from flatprof.table.params import encode_params
 from flatprof.table.schema import measurements
 
-# Beside a row's cells: how many measurements it gave. No input column has capitals.
-MEASUREMENT_COUNT = "Measurements"
 UNKNOWN_NETWORK = "unknown"
 
 _US_PER_MS = 1000.0
@@ -36,7 +34,7 @@ def read(file: InputFile, reading: Reading) -> None:
     for block in text.blocks(columns.__contains__):
         labels = _labels(table, block)
         counts = _add_measurements(table, block, labels, place, file, reading)
-        reading.keep(pa.table({**block.columns, MEASUREMENT_COUNT: counts}))
+        reading.keep(pa.table({"line": block.csv_lines(), "measurements": counts}))
         for name in labels.keys() & {*tables.METADATA, *tables.MODEL_SHAPE}:
             values[name].update(labels[name].dictionary[:2].to_pylist())
         reading.facts["rows"] = block.first_row + len(block)
@@ -131,16 +129,16 @@ def _add_measurements(
 def _figures(block: Block, operators: Mapping[str, Mapping[str, str]]) -> dict[str, pa.Array]:
     """Each statistic of all operators, one operator's rows after another's."""
 
-    def microseconds(column: str | None) -> pa.Array:
+    def microseconds(column: str | None, *missing: str) -> pa.Array:
         if column is None:
             return pa.nulls(len(block), pa.float64())
-        return pc.multiply(block.numbers(column), _US_PER_MS)
+        return pc.multiply(block.numbers(column, ("", *missing)), _US_PER_MS)
 
     figures = defaultdict(list)
     for columns in operators.values():
         figures["time_us"].append(microseconds(columns.get("median") or columns["mean"]))
         for name, statistic in _STATISTICS.items():
-            figures[name].append(microseconds(columns.get(statistic)))
+            figures[name].append(microseconds(columns.get(statistic), "nan", "NaN"))
         figures["count"].append(
             block.counts(columns["count"])
             if "count" in columns

@@ -1,0 +1,86 @@
+import shutil
+
+import pytest
+
+from flatprof.build import direct
+from flatprof.formats.registry import get_export
+from support.direct import source
+from support.frontier import EXAMPLE, H800, NETWORK, TP, changed, having, load, save, without
+
+
+def findings(*paths):
+    with direct.reading(source("frontier", *paths)) as rows:
+        return get_export("frontier").check(rows)
+
+
+def blanked(rows, operator, tp):
+    return [row | {f"time_stats.{operator}.median": ""} if row[TP] == tp else row for row in rows]
+
+
+@pytest.fixture
+def raw(tmp_path):
+    return shutil.copytree(EXAMPLE / "raw", tmp_path / "raw")
+
+
+def test_the_clean_h800_and_network_tables_only_lack_one_routing_mode(corpus):
+    (finding,) = findings(corpus / H800, corpus / NETWORK)
+    assert (finding.check, finding.level) == ("frontier", "warn")
+    assert "needs standard_fused_topk rows" in finding.message
+
+
+def test_a_dense_model_needs_no_moe_table(corpus):
+    assert findings(corpus / "frontier/compute/h800/llama2_7b_dense_example") == []
+
+
+def test_tables_without_any_metadata_only_warn(corpus):
+    found = findings(corpus / "frontier/compute/a100/qwen2_moe_example")
+    assert {finding.level for finding in found} == {"warn"}
+    assert "mlp.csv has no metadata columns" in found[0].message
+
+
+def test_partial_metadata_is_an_error_that_names_the_input(corpus):
+    first = findings(next((corpus / "frontier/compute/a800").iterdir()))[0]
+    assert (first.level, first.examples) == ("error", ["test/attention.csv"])
+    assert "lacks the metadata model_architecture_profile" in first.message
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "level", "message"),
+    [
+        ("attention", lambda t: changed(t, model_arch=""), "error", "the metadata model_arch"),
+        ("attention", lambda t: without(t, "total_tokens"), "error", "reads: total_tokens"),
+        ("attention", lambda t: without(t, "time_stats.attn_kv"), "error", "attn_kv_cache_save"),
+        ("attention", lambda t: t + changed(t, attention_backend="X"), "warn", "pooled"),
+        ("linear_op", lambda t: having(t, **{TP: "4"}), "error", "no TP=1 rows"),
+        ("linear_op", lambda t: blanked(t, "emb", "1"), "error", "no times for emb"),
+        ("linear_op", lambda t: without(t, "time_stats.emb.median"), "error", "no times for emb"),
+        ("linear_op", lambda t: blanked(t, "attn_rope", "8"), "warn", "attn_rope at TP=8"),
+        ("linear_op", lambda t: without(t, "time_stats.post"), "warn", "post_attention_layernorm"),
+        ("moe", lambda t: changed(t, gating_runtime_context="prefill_hot"), "error", "legacy"),
+        ("moe", lambda t: without(t, "expert_parallel"), "error", "reads: expert_parallel_size"),
+        ("moe", lambda t: changed(t, load_entropy="3"), "error", "all load features or none"),
+        ("moe", lambda t: changed(t, profiling_precision="FP8"), "warn", "moe.csv is float8"),
+    ],
+)
+def test_a_planted_fault_gives_one_finding(raw, name, fault, level, message):
+    for path in raw.rglob(f"{name}.csv"):
+        save(path, fault(load(path)))
+    (finding,) = findings(raw)
+    assert finding.level == level
+    assert message in finding.message
+
+
+def test_gating_rows_missing_at_one_tp_warn(raw):
+    path = next((raw / "cuda_moe_ep8").rglob("moe.csv"))
+    save(path, changed(load(path), gating_runtime_context="prefill_hot"))
+    (finding,) = findings(raw)
+    assert finding.level == "warn"
+    assert finding.message.endswith("standalone_legacy at TP=8")
+
+
+@pytest.mark.parametrize("name", ["moe.csv", "attention_kernel_only.csv"])
+def test_a_missing_table_warns(raw, name):
+    for path in raw.rglob(name):
+        path.unlink()
+    (finding,) = findings(raw)
+    assert f"also needs {name}," in finding.message

@@ -1,0 +1,65 @@
+import re
+import shlex
+from pathlib import Path
+
+import yaml
+
+from support.frontier import EP, EXAMPLE, H800, NETWORK, TP, having, load, with_lf
+from support.gpus import pretend_gpus
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "formats" / "frontier.md"
+
+# Stands in for Frontier's profilers: it copies one of the example's made-up tables.
+PROFILER = """
+import pathlib, shutil, sys
+def flag(name):
+    return sys.argv[sys.argv.index(name) + 1]
+table, is_cuda = pathlib.Path(__file__).parent.name, flag("--profile_method") == "cuda_event"
+run = "common"
+if table == "moe":
+    run = "moe_tp4" if flag("--expert_parallel_sizes") == "1" else "moe_ep8"
+below = pathlib.Path("compute", flag("--device"), flag("--models"))
+name = table + (".csv" if is_cuda else "_kernel_only.csv")
+(flag("--output_dir") / below).mkdir(parents=True)
+root = pathlib.Path(RAW, ("cuda_" if is_cuda else "kernel_") + run)
+shutil.copy(root / below / name, flag("--output_dir") / below)
+"""
+
+
+def test_real_tables_are_published_for_the_simulator(project, corpus):
+    def frontier(folder, **settings):
+        return {"format": "frontier", "path": str(corpus / folder), **settings}
+
+    sources = {
+        "common": frontier(H800, exclude=["moe*"]),
+        "tp4": frontier(H800, include=["moe*"], where={TP: 4, EP: 1}),
+        "ep8": frontier(H800, include=["moe*"], where={TP: 8, EP: 8}),
+        "network": frontier(NETWORK),
+    }
+    project.configure(sources, {"p": {"sources": list(sources), "export": ["frontier"]}})
+    project.snakemake("publish")
+
+    flags = shlex.split(project.flatprof("show", "results/p/latest", "--frontier-args").output)
+    tables = {Path(word).name: Path(word) for word in flags if word.endswith(".csv")}
+    assert len(tables) == 8
+    assert tables["attention.csv"].read_bytes() == with_lf(corpus / H800 / "attention.csv")
+    moe = load(corpus / H800 / "moe.csv")
+    expected = having(moe, **{TP: "4", EP: "1"}) + having(moe, **{TP: "8", EP: "8"})
+    assert load(tables["moe.csv"]) == expected
+
+
+def test_the_documented_collect_config_builds_a_whole_profile(project):
+    configs = re.findall(r"```yaml\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    config = yaml.safe_load(next(text for text in configs if "collect:" in text))
+    for table in ("linear_op", "attention", "moe"):
+        program = f"RAW = {str(EXAMPLE / 'raw')!r}{PROFILER}"
+        project.write(f"../Frontier/frontier/profiling/{table}/main.py", program)
+    pretend_gpus(project, ["NVIDIA H20"])
+    project.configure(**config)
+    project.snakemake("publish")
+
+    profile = project.load("qwen235")
+    assert len(profile.manifest["exports"]["frontier"]["files"]) == 6
+    assert profile.manifest["findings"] == []
+    assert set(profile.measurements["device"]) == {"h20"}
+    assert [row[EP] for row in load(profile.folder / "moe.csv")] == ["1"] * 13 + ["8"] * 13
