@@ -128,5 +128,10 @@ class Format:
     sweep: Sweep | None = None
     # Adds the rows of a collected case that failed. By default: one row, with the case's values.
     read_failure: Callable[[InputFile, Reading], None] | None = None
-    # For `init --from`: options that make this file readable, where they can be told.
+
+    # The rest is for `init --from`. Options that make this file readable, where they can be told:
     guess_options: Callable[[Sample], Mapping[str, Any]] | None = None
+    # The export that its profiles get, if it succeeds:
+    usual_export: str | None = None
+    # Given a view, how many folders lie between such a file and the folder of its whole run:
+    folder_depth: Callable[[str], int] = lambda view: 0

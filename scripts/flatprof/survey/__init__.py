@@ -1,0 +1,1 @@
+"""Writing a config for files that already exist: `flatprof init --from`."""
