@@ -216,6 +216,12 @@ def test_require_lists_what_is_missing(requirement, message):
     assert [(f.level, f.message) for f in findings] == [("error", message)] * bool(message)
 
 
+def test_network_rows_cover_no_device():
+    records = [{"time_us": 1}, {"time_us": 1, "device": None, "network": "dgx"}]
+    [finding] = check(records, {"require": {"values": {"device": ["H100", "B200"]}}})
+    assert finding.message == "no measurement for device B200"
+
+
 def test_one_method_does_not_cover_a_range_for_another():
     records = curve([100] * 6) + curve([100] * 3, method="kernel_only", file="k.csv")
     [finding] = check(records, {"require": {"ranges": {"m": [1, 32]}}})

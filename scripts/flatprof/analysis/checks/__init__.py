@@ -17,4 +17,4 @@ def run_checks(rows: "Rows", profile: "ProfileSettings") -> "list[Finding]":
     # Imported late: validating a config needs the schema, and must not wait for NumPy.
     from flatprof.analysis.checks.runner import findings_of
 
-    return sorted(findings_of(rows, profile), key=lambda finding: finding.level != "error")
+    return findings_of(rows, profile)

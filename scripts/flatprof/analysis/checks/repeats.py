@@ -53,8 +53,7 @@ def _ratios(subject: Subject, rows: Ints, groups: Ints) -> Floats:
         np.fmax.at(highest, groups, own)
         widths = np.fmax(widths, highest - lowest)
     # Rounded, so that logarithms do not put a ratio of exactly 2 below a threshold of 2.
-    with np.errstate(over="ignore"):
-        return np.exp(widths).round(9)
+    return np.exp(widths).round(9)
 
 
 def _apart(ratio: float) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from flatprof.analysis.checks.subject import Fault, Subject
-from flatprof.table.where import matches as matches
+from flatprof.table.where import matches
 from flatprof.errors import counted, listing, shorten, suggest
 from flatprof.findings import MAX_EXAMPLES
 from flatprof.table.columns import Mask, first_rows, group_ids
@@ -26,7 +26,7 @@ def require(
 ) -> Iterator[Fault]:
     frame, rows = subject.frame, subject.ok
     for name, wanted in (where or {}).items():
-        rows = rows & matches(frame, name, _as_list(wanted))
+        rows = rows & matches(frame, name, wanted)
     conditions = ", ".join(f"{name}={wanted}" for name, wanted in (where or {}).items())
     scope = f" where {conditions}" if conditions else ""
     if where and not rows.any():
@@ -34,22 +34,24 @@ def require(
         return
     yield from _missing_values(frame, rows, "op", ops, scope)
     for name, wanted in (values or {}).items():
-        yield from _missing_values(frame, rows, name, _as_list(wanted), scope)
+        listed = wanted if isinstance(wanted, list) else [wanted]
+        yield from _missing_values(frame, rows, name, listed, scope)
     for name, ends in (ranges or {}).items():
         yield from _short_ranges(frame, rows, name.removeprefix("params."), sorted(ends), scope)
-
-
-def _as_list(wanted: Any) -> list[Any]:
-    return wanted if isinstance(wanted, list) else [wanted]
 
 
 def _missing_values(
     frame: Frame, rows: Mask, name: str, wanted: Sequence[Any], scope: str
 ) -> Iterator[Fault]:
+    if not wanted:
+        return
+    column = frame.text.get(name) or frame.param(name.removeprefix("params."))
+    if name not in frame.numbers:
+        # `where` lets network rows pass for any device and model, but they cover none.
+        rows = rows & (column.codes != 0)
     missing = [value for value in wanted if not (rows & matches(frame, name, [value])).any()]
     if not missing:
         return
-    column = frame.text.get(name) or frame.param(name.removeprefix("params."))
     present = [shorten(text, 40) for text in column.take(rows).distinct() if text is not None]
     present.sort(key=lambda text: (len(text) if text.isdigit() else 0, text))
     hint = f"measured: {listing(present, 20)}" if present else _unknown_param(frame, name)

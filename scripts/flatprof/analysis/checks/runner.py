@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import cast
 
+import numpy as np
+
 from flatprof.analysis.checks.environment import environment
 from flatprof.analysis.checks.figures import failed, invalid, noise
 from flatprof.analysis.checks.outliers import outliers
@@ -28,13 +30,23 @@ CHECKS: dict[str, Callable[..., Iterator[Fault]]] = {
 }
 
 
-def findings_of(rows: Rows, profile: ProfileSettings) -> Iterator[Finding]:
+def findings_of(rows: Rows, profile: ProfileSettings) -> list[Finding]:
+    # Absurd figures give infinite ratios, which compare as they should.
+    with np.errstate(over="ignore"):
+        findings = [*_own_findings(rows, profile), *_export_findings(rows, profile)]
+    return sorted(findings, key=lambda finding: finding.level != "error")
+
+
+def _own_findings(rows: Rows, profile: ProfileSettings) -> Iterator[Finding]:
     subject = Subject(rows.frame, rows.files)
     for name, check in CHECKS.items():
         for setting in settings_of(name, profile.checks):
             level = cast(Level, setting.level)
             for fault in check(subject, **setting.options):
                 yield Finding(name, level, fault.message, fault.count, fault.examples)
+
+
+def _export_findings(rows: Rows, profile: ProfileSettings) -> Iterator[Finding]:
     for name in profile.export:
         rules = get_export(name).check
         for setting in settings_of(name, profile.checks):

@@ -9,7 +9,7 @@ from flatprof.analysis.diff.result import VERDICTS, Comparison, KeyChange, Summa
 from flatprof.errors import counted, listing, printable, shorten
 
 _EXAMPLE_KEYS = 3
-_NAME_WIDTH = 110
+_NAME_WIDTH = 140
 
 
 @dataclass(frozen=True)
