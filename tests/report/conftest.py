@@ -1,60 +1,48 @@
 import itertools
+import json
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import Page, sync_playwright
 
-from flatprof.digest import file_digest
+from flatprof.build import direct
+from flatprof.build.profile import build_profile
+from flatprof.config.model import ProfileSettings
 from flatprof.report.page import write_report
-from flatprof.store.profile import TABLE, Profile
-from flatprof.table.columns import constant_text
-from flatprof.table.params import params_json
-from flatprof.table.schema import READER_SCHEMA, SCHEMA, measurements
+from flatprof.store.profile import Profile
+from support.direct import source
 from support.needs import need
 
 
 @pytest.fixture
-def made_up(tmp_path):
-    """Make a profile from rows such as {"op": "add", "time_us": 2, "n": 8}, or from a table.
-
-    Keys that are not columns are params. `files` are published beside the table.
-    """
+def build(tmp_path):
+    """Build a profile of these sources as the workflow would, without Snakemake."""
     numbers = itertools.count()
 
-    def make(rows, files=None, **manifest):
-        table = rows if isinstance(rows, pa.Table) else _table(rows)
-        for column in ("source", "file"):
-            table = table.append_column(column, constant_text("made-up", len(table)))
+    def built(*sources, export=None, **settings):
         folder = tmp_path / f"profile{next(numbers)}"
         folder.mkdir()
-        pq.write_table(table.select(SCHEMA.names), folder / TABLE)
-        for name, text in (files or {}).items():
-            (folder / name).write_text(text)
-        counts = dict.fromkeys(("read", "published", "measured"), len(table))
-        defaults = {
-            "id": folder.name,
-            "name": "p",
-            "meta": {},
-            "inputs": {},
-            "outputs": {path.name: file_digest(path) for path in folder.iterdir()},
-            "rows": counts | {"dropped_by_where": 0, "dropped_as_duplicates": 0},
-            "sources": {},
-            "exports": {},
-            "environment": [],
-        }
-        return Profile(folder, defaults | manifest)
+        names = [source.name for source in sources]
+        profile = ProfileSettings("p", names, {}, "keep", export=export or {}, **settings)
+        recipes = [vars(source) | {"left_out": {}} for source in sources]
+        with direct.reading(*sources) as rows:
+            return Profile(folder, build_profile(profile, recipes, rows.files, folder))
 
-    return make
+    return built
 
 
-def _table(rows):
-    names = {name for row in rows for name in row} & set(READER_SCHEMA.names)
-    params = [params_json({k: v for k, v in row.items() if k not in names}) for row in rows]
-    columns = {name: [row.get(name) for row in rows] for name in names}
-    return measurements(len(rows), params=params, **columns)
+@pytest.fixture
+def made_up(tmp_path, build):
+    """A profile of rows such as {"op": "add", "time_us": 2, "n": 8}, read as format `table`."""
+
+    def made(rows, **settings):
+        path = tmp_path / "made_up.jsonl"
+        path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+        return build(source("table", path), **settings)
+
+    return made
 
 
 @pytest.fixture(scope="module")
@@ -70,16 +58,13 @@ def chromium():
 @dataclass
 class Viewer:
     page: Page
-    default_path: object
+    path: Path
 
-    def show(self, profile, previous=None, findings=()):
-        write_report(profile, previous, list(findings), self.default_path)
-        return self.open(self.default_path)
-
-    def open(self, path):
-        """The page, once every chart has been scrolled to and drawn."""
-        self.page.goto(path.as_uri())
-        for figure in self.page.locator("[data-draw]").all():
+    def show(self, profile, previous=None, charts=2):
+        """The page, once its first few charts have been scrolled to and drawn."""
+        write_report(profile, previous, profile.manifest["findings"], self.path)
+        self.page.goto(self.path.as_uri())
+        for figure in self.page.locator("[data-draw]").all()[:charts]:
             figure.scroll_into_view_if_needed()
             figure.and_(self.page.locator(".drawn")).wait_for()
         return self.page

@@ -31,6 +31,10 @@ class Coverage:
     ops: list[Covered]
     ops_left_out: int
 
+    def halved(self) -> "Coverage":
+        kept = self.ops[: len(self.ops) // 2]
+        return Coverage(kept, self.ops_left_out + len(self.ops) - len(kept))
+
 
 def find_coverage(frame: Frame) -> Coverage:
     """A trace has thousands of names, so each of its kinds takes one line."""

@@ -10,7 +10,7 @@ from flatprof.report.sizes import MOST_SIZES, find_sizes
 from flatprof.report.views import MOST_LINES, view_along
 from flatprof.report.wording import UNITS, name
 from flatprof.table.columns import Floats, Ints, first_rows, group_ids
-from flatprof.table.frame import Frame
+from flatprof.table.frame import Coded, Frame
 
 MOST_CHARTS = 120
 _PAGE_POINTS = 60_000
@@ -24,11 +24,16 @@ class Curves:
     ops_left_out: int
     ops_without_size: int
 
+    def halved(self) -> "Curves":
+        kept = self.charts[: len(self.charts) // 2]
+        return Curves(kept, self.ops_left_out + len(self.charts) - len(kept), self.ops_without_size)
+
 
 def find_curves(frame: Frame) -> Curves:
     rows = np.flatnonzero(frame.ok)
     ops = group_ids([frame.text[column].codes[rows] for column in ("kind", "op")], len(rows))
-    problems = group_ids([ops, frame.group(["params"])[rows]], len(rows))
+    numeric = [param for param, column in frame.params.items() if _has_numbers(column)]
+    problems = group_ids([ops, frame.group([], numeric)[rows]], len(rows))
     is_swept = np.bincount(ops[first_rows(problems)]) > 1
     is_traced = ~frame.text["kind"].isin(["op"])[rows[first_rows(ops)]]
     times = np.bincount(ops, np.nan_to_num(frame.numbers["time_us"][rows], posinf=0, neginf=0))
@@ -42,6 +47,11 @@ def find_curves(frame: Frame) -> Curves:
         ops_left_out=int(is_swept.sum()) - len(shown),
         ops_without_size=charts.count(None) + int((~is_swept & ~is_traced).sum()),
     )
+
+
+def _has_numbers(column: Coded) -> bool:
+    each_value = Coded(np.arange(len(column.values)), column.values)
+    return bool(np.isfinite(each_value.as_numbers()).any())
 
 
 def _points_per_view(rows_per_op: Ints) -> int:

@@ -89,6 +89,25 @@ const DRAW = {
       legend: { title: { text: plain(view.legend), side: "top", font: { size: 11 } } },
     });
   },
+
+  quality(figure, strategies) {
+    const { value: score, text: title } = figure.querySelector("select").selectedOptions[0];
+    const traces = Object.entries(strategies).flatMap(([name, points], index) => {
+      const color = COLORS[index];
+      const size = points.length > 1 ? 6 : 11;
+      const shared = { name, legendgroup: name, mode: "lines+markers", x: points.map((point) => point.size) };
+      return [
+        { ...shared, y: points.map((point) => point[score]), hovertemplate: "%{y:.1%} with %{x} variants",
+          line: { color, width: 1.8 }, marker: { color, size } },
+        { ...shared, y: points.map((point) => point[`cv_${score}`]), hovertemplate: "%{y:.1%} held out, with %{x} variants",
+          line: { color, width: 1.2, dash: "dot" }, marker: { color, size, symbol: "circle-open" }, showlegend: false },
+      ];
+    });
+    return plot(figure, traces, {
+      xaxis: axis("list size", { rangemode: "tozero", tickformat: "d" }),
+      yaxis: axis(title, { tickformat: ".1~%" }),
+    });
+  },
 };
 
 async function draw(figure) {

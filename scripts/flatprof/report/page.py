@@ -1,5 +1,6 @@
 """Assembling the page."""
 
+import functools
 import math
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,9 +14,11 @@ from flatprof.files import write_text
 from flatprof.report import wording
 from flatprof.report.coverage import find_coverage
 from flatprof.report.curves import find_curves
+from flatprof.report.quick_lists import find_quick_lists
 from flatprof.report.traces import find_rankings
 from flatprof.store.profile import Profile
 
+MOST_BYTES = 10_000_000
 _FOLDER = Path(__file__).parent
 # Named one by one, so that planning/code.py sees an edit to any of them.
 _TEMPLATES = (
@@ -23,6 +26,7 @@ _TEMPLATES = (
     "macros.html",
     "change.html",
     "traces.html",
+    "quick_lists.html",
     "curves.html",
     "coverage.html",
     "origin.html",
@@ -34,18 +38,24 @@ def write_report(
 ) -> None:
     change = compare(previous, profile) if previous else None
     frame = profile.frame()
-    page = _template().render(
+    curves, coverage = find_curves(frame), find_coverage(frame)
+    render = functools.partial(
+        _template().render,
         manifest=profile.manifest,
         findings=findings,
         change=change,
         devices=[device for device in frame.text["device"].distinct() if device],
-        curves=find_curves(frame),
-        coverage=find_coverage(frame),
         rankings=find_rankings(frame),
+        quick_lists=find_quick_lists(profile),
         style=_read(_FOLDER / "page.css"),
         script=_read(_FOLDER / "page.js"),
         plotly=_plotly_js(),
     )
+    page = render(curves=curves, coverage=coverage)
+    # Points have a budget, but very many long names can still outgrow the page.
+    while len(page.encode()) >= MOST_BYTES and (curves.charts or coverage.ops):
+        curves, coverage = curves.halved(), coverage.halved()
+        page = render(curves=curves, coverage=coverage)
     write_text(path, page)
 
 
