@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,8 @@ import pyarrow.compute as pc
 from flatprof.formats.bytemlperf.legacy_columns import COLUMNS, Problems, legacy_op
 from flatprof.table.csv_writer import as_spreadsheet_text
 from flatprof.formats.export import Export, Exporting
-from flatprof.table.columns import Floats, Ints, Mask, constant_text
-from flatprof.table.csv_writer import write_header, write_rows
+from flatprof.table.columns import Ints, Mask, constant_text
+from flatprof.table.csv_writer import as_spreadsheet_text, write_header, write_rows
 from flatprof.table.frame import Coded
 
 SKU_NAMES = {
@@ -50,9 +51,15 @@ def write(job: Exporting) -> None:
     stems = _file_stems(skus.take(rows).distinct())
     files = skus.codes[rows].astype(np.int64) * len(ops.values) + ops.codes[rows]
     order = np.argsort(files, kind="stable")
-    for members in np.split(rows[order], np.flatnonzero(np.diff(files[order])) + 1):
-        sku, op = str(skus[members[0]]), str(ops[members[0]])
-        _write_file(job, members, sku, op, job.folder / f"{stems[sku]}.torch.{op}.host.csv")
+    # Arrow turns one file's columns into text while the next file's rows are chosen.
+    with ThreadPoolExecutor(1) as writer:
+        writes = []
+        for members in np.split(rows[order], np.flatnonzero(np.diff(files[order])) + 1):
+            sku, op = str(skus[members[0]]), str(ops[members[0]])
+            path = job.folder / f"{stems[sku]}.torch.{op}.host.csv"
+            writes.append(writer.submit(_write_file, path, sku, op, _cells(job, members, op)))
+    for finished in writes:
+        finished.result()
 
 
 def _renamed(column: Coded, rename: Callable[[str], str | None]) -> Coded:
@@ -86,28 +93,34 @@ def _file_stems(skus: Collection[str]) -> dict[str, str]:
     return stems
 
 
-def _write_file(job: Exporting, rows: Ints, sku: str, op: str, path: Path) -> None:
-    frame, columns = job.rows.frame, COLUMNS[op]
+def _cells(job: Exporting, rows: Ints, op: str) -> list[pa.Array]:
+    """The columns from `dtype` on, for those of the rows that the op's file can hold."""
+    frame = job.rows.frame
     rows = _keeping(job, rows, frame.text["status"].take(rows).isin(["ok"]), "the case failed")
     by_torch = frame.text["variant"].take(rows).isin(_TORCH_PROVIDERS)
     rows = _keeping(job, rows, by_torch, "the provider is not torch")
-    fits, cells = columns.cells(Problems(frame, rows))
+    fits, sizes = COLUMNS[op].cells(Problems(frame, rows))
     rows = _keeping(job, rows, fits, "the legacy columns cannot hold the problem")
+    return [
+        as_spreadsheet_text(frame.text["dtype"].take(rows).to_arrow()),
+        *(pa.array(column).filter(fits) for column in sizes),
+        pa.array(frame.numbers["time_us"][rows]),
+    ]
 
+
+def _write_file(path: Path, sku: str, op: str, cells: list[pa.Array]) -> None:
+    *problem, latency = cells
     labels = {"op_name": op, "sku_name": sku, "owner": "torch", "perf_mode": "host"}
+    constants = [as_spreadsheet_text(constant_text(label, len(latency))) for label in labels.values()]
     with path.open("wb") as stream:
-        write_header(stream, [*labels, "dtype", *columns.names.split(), "latency"], _LINE_END)
-        if len(rows):
-            texts = [constant_text(label, len(rows)) for label in labels.values()]
-            texts.append(frame.text["dtype"].take(rows).to_arrow())
-            sizes = [pa.array(column).filter(fits) for column in cells]
-            latency = _as_python_prints(frame.numbers["time_us"][rows])
-            write_rows(stream, [*map(as_spreadsheet_text, texts), *sizes, latency], _LINE_END)
+        write_header(stream, [*labels, "dtype", *COLUMNS[op].names.split(), "latency"], _LINE_END)
+        if len(latency):
+            write_rows(stream, [*constants, *problem, _as_python_prints(latency)], _LINE_END)
 
 
-def _as_python_prints(values: Floats) -> pa.StringArray:
+def _as_python_prints(numbers: pa.DoubleArray) -> pa.StringArray:
     """Arrow finds the same digits, but drops `.0` and turns to exponents at other sizes."""
-    texts = pa.array(values).cast(pa.string())
+    values, texts = numbers.to_numpy(), numbers.cast(pa.string())
     texts = pc.binary_join_element_wise(texts, pc.if_else(values % 1 == 0, ".0", ""), "")
     extreme = (values < 1e-4) | (values >= 1e9)
     spelled = pa.array([repr(value) for value in values[extreme].tolist()], pa.string())

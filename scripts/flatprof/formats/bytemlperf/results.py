@@ -69,11 +69,12 @@ def read_results(file: InputFile, reading: Reading) -> None:
             np.array([None if entry.error else entry.latency_us for entry in entries], np.float64),
             gbps=np.array([entry.kernel_gbps or entry.algo_gbps for entry in entries], np.float64),
         )
+        dtypes = [entry.dtype for entry in entries]
         rows = measurements(
             len(entries),
             device=report.device,
             op=op,
-            dtype=[entry.dtype for entry in entries],
+            dtype=dtypes[0] if len(set(dtypes)) == 1 else dtypes,
             params=_params(op, entries, file.path, start),
             method=report.method,
             **figures,
