@@ -13,7 +13,7 @@ import pyarrow.csv as arrow_csv
 from flatprof.errors import listing
 from flatprof.formats.export import ReadFile, Rows
 from flatprof.formats.frontier import tables
-from flatprof.table.columns import Ints, first_rows, group_ids, text_bytes
+from flatprof.table.columns import Ints, Mask, first_rows, group_ids, text_bytes
 from flatprof.table.frame import Coded, Frame
 
 _BATCH_ROWS = 16_384
@@ -50,9 +50,13 @@ class Part:
         return np.bincount(records, minlength=self.file.facts["rows"])
 
     @cached_property
+    def is_measured(self) -> Mask:
+        return self.text("status").isin(["ok"])
+
+    @cached_property
     def operators(self) -> list[str]:
         """Those with a measurement."""
-        return self.text("op").take(self.text("status").isin(["ok"])).distinct()
+        return self.text("op").take(self.is_measured).distinct()
 
     def text(self, name: str) -> Coded:
         column = self.frame.text[name]
@@ -60,11 +64,9 @@ class Part:
 
     def combinations(self, *names: str) -> set[tuple[str | None, ...]]:
         """The values that these params (as JSON text) or `op` take together, where measured."""
-        is_ok = self.text("status").isin(["ok"])
-        columns = [
-            (self.text(name) if name == "op" else self._param(name)).take(is_ok) for name in names
-        ]
-        groups = group_ids((column.codes for column in columns), int(is_ok.sum()))
+        columns = [self.text(name) if name == "op" else self._param(name) for name in names]
+        columns = [column.take(self.is_measured) for column in columns]
+        groups = group_ids((column.codes for column in columns), len(columns[0].codes))
         return {tuple(column[row] for column in columns) for row in first_rows(groups)}
 
     def _param(self, name: str) -> Coded:
@@ -72,10 +74,15 @@ class Part:
             return Coded.from_chunks([self.size])
         return self.frame.params[name].take(self.frame.problem[self.span])
 
+    def constant(self, column: str) -> str | None:
+        """The text of a metadata or model-shape column, if the whole input has only one."""
+        cell: str | None = self.file.facts["constants"].get(column)
+        return cell
+
     def cell_values(self, column: str) -> set[str]:
         """The texts that its rows hold in a metadata column."""
-        if column in self.file.facts["constants"]:
-            return {self.file.facts["constants"][column]}
+        if (cell := self.constant(column)) is not None:
+            return {cell}
         return {cell for rows in self.cells() for cell in pc.unique(rows[column]).to_pylist()}
 
     def lines(self) -> Iterator[memoryview]:

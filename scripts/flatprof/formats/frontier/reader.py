@@ -86,7 +86,7 @@ def _labels(table: Table, block: Block) -> dict[str, pa.DictionaryArray]:
     }
     for name in filter(labels.__contains__, tables.WHOLE_NUMBERS):
         if not pc.all(pc.ascii_is_decimal(labels[name].dictionary)).as_py():
-            block.counts(name)
+            block.counts(name)  # accepts `2.0` and empty cells, and names any other
     return labels
 
 
@@ -101,6 +101,7 @@ def _add_measurements(
     """Add one measurement per row and operator, row by row. Returns each row's number of them."""
     operators = tables.time_columns(block.columns)
     figures = _figures(block, operators)
+    # The masks have a row for each of the block's, and a column for each operator.
     measured = as_mask(figures["time_us"].is_valid()).reshape(len(operators), -1).T
     expected = _at_tp_1(labels, len(block)) | ~measured.any(axis=1)
     kept = measured | expected[:, np.newaxis]

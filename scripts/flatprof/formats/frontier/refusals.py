@@ -1,7 +1,8 @@
 """Merges that the simulator would refuse, or would misread without a word."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
 from flatprof.errors import FlatprofError, counted, listing, shorten
@@ -9,7 +10,6 @@ from flatprof.formats.export import Rows
 from flatprof.formats.frontier import tables
 from flatprof.formats.frontier.parts import Outputs, Part, labels, merged_columns
 from flatprof.reading.streams import plain_name
-from flatprof.table.params import typed
 
 _PLACE = "export 'frontier'"
 _SEPARATE = "Give each a profile of its own, or choose one with `where`."
@@ -31,45 +31,38 @@ def refuse_unsound(outputs: Outputs, rows: Rows) -> None:
     _refuse_several_shapes(everything)
 
 
-def _require_one(what: str, parts: Iterable[Part], values: Callable[[Part], set[str]]) -> None:
+def _require_one(what: str, found: Iterable[tuple[object, Part]]) -> None:
+    """`found` pairs values with the parts that hold them. None stands for unknown."""
     holders = defaultdict(list)
-    for part in parts:
-        for value in sorted(values(part)):
-            holders[value].append(part)
+    for value, part in found:
+        if value is not None:
+            holders[str(value)].append(part)
     if len(holders) > 1:
-        found = (f"'{shorten(value, 60)}' ({labels(held)})" for value, held in holders.items())
-        raise FlatprofError(_PLACE, f"{what}: {listing(found, 4)}", _SEPARATE)
+        each = (f"'{shorten(value)}' ({labels(parts)})" for value, parts in holders.items())
+        raise FlatprofError(_PLACE, f"{what}: {listing(each, 4)}", _SEPARATE)
 
 
 def _refuse_several_places(parts: Sequence[Part]) -> None:
     compute = [part for part in parts if part.table.folder == "compute"]
     for name, among in (("device", compute), ("model", compute), ("network", parts)):
-
-        def named(part: Part, name: str = name) -> set[str]:
-            return {part.file.facts["place"].get(name, "")} - {""}
-
-        _require_one(f"the tables are of more than one {name}", among, named)
+        found = ((part.file.facts["place"].get(name), part) for part in among)
+        _require_one(f"the tables are of more than one {name}", found)
 
 
 def _refuse_several_shapes(parts: Sequence[Part]) -> None:
     """Folder names can be wrong or missing, but a model's dimensions are in its rows."""
-    for table in tables.TABLES.values():
-        for column in tables.MODEL_SHAPE:
-
-            def dimension(part: Part, column: str = column) -> set[str]:
-                return {str(typed(part.file.facts["constants"].get(column, "")))} - {""}
-
-            what = f"the {table.name} tables are of more than one model, as {column} shows"
-            _require_one(what, (part for part in parts if part.table is table), dimension)
+    for table, column in itertools.product(tables.TABLES.values(), tables.MODEL_SHAPE):
+        cells = ((part.constant(column), part) for part in parts if part.table is table)
+        found = ((int(float(cell)), part) for cell, part in cells if cell)
+        _require_one(
+            f"the {table.name} tables are of more than one model, as {column} shows", found
+        )
 
 
 def _refuse_mixed_metadata(name: str, parts: Sequence[Part]) -> None:
     for column in filter(parts[0].columns.__contains__, tables.METADATA):
-
-        def cells(part: Part, column: str = column) -> set[str]:
-            return part.cell_values(column)
-
-        _require_one(f"{name} would hold more than one {column}", parts, cells)
+        found = ((cell, part) for part in parts for cell in sorted(part.cell_values(column)))
+        _require_one(f"{name} would hold more than one {column}", found)
 
 
 def _refuse_wrong_family(part: Part) -> None:
