@@ -1,10 +1,12 @@
 """Reading and exporting in one process, for the commands that start no Snakemake."""
 
 import contextlib
+import multiprocessing
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,8 @@ from flatprof.planning.discovery import list_files
 from flatprof.planning.sources import SourcePlan, plan_files
 from flatprof.planning.sweeps import SweepPlan
 from flatprof.table.frame import Frame
+
+_FILES_WORTH_PROCESSES = 100
 
 
 @contextlib.contextmanager
@@ -48,12 +52,19 @@ def rows_of(files: Sequence[ReadFile]) -> Rows:
 
 
 def read_plan(plan: SourcePlan, tables: Path) -> list[ReadFile]:
-    def read(key: str) -> dict[str, Any]:
-        return normalize(plan.batches[key].recipe, plan.batches[key].paths, tables / key)
-
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        reports = dict(zip(plan.batches, pool.map(read, plan.batches), strict=True))
+    batches = plan.batches
+    work = [(batch.recipe, batch.paths, tables / key) for key, batch in batches.items()]
+    with _workers(len(plan.files)) as pool:
+        reports = dict(zip(batches, pool.map(normalize, *zip(*work, strict=True)), strict=True))
     return read_files(plan.recipe(), tables, reports)
+
+
+def _workers(files: int) -> Executor:
+    """Many small files keep the interpreter busy, so threads would only wait for each other."""
+    count = min(os.cpu_count() or 1, 4)
+    if files >= _FILES_WORTH_PROCESSES and sys.platform == "linux":
+        return ProcessPoolExecutor(count, multiprocessing.get_context("fork"))
+    return ThreadPoolExecutor(count)
 
 
 def export(

@@ -15,7 +15,7 @@ from flatprof.formats.base import Format, InputFile, Reading
 from flatprof.formats.registry import get_format
 from flatprof.table.columns import encoded
 from flatprof.table.params import params_json
-from flatprof.table.schema import READER_SCHEMA, measurements
+from flatprof.table.schema import READER_SCHEMA, TEXT_COLUMNS, measurements
 
 TABLE_NAME = "measurements.parquet"
 _ROW_GROUP_ROWS = 131_072
@@ -59,7 +59,7 @@ def normalize(batch: Mapping[str, Any], paths: Mapping[str, str], folder: Path) 
     """Read a batch (see `planning.sources`) into `folder`, and report on each file."""
     format_ = get_format(batch["format"])
     folder.mkdir(parents=True, exist_ok=True)
-    table = _TableFile(folder / TABLE_NAME)
+    table = _TableFile(folder / TABLE_NAME, use_dictionary=list(TEXT_COLUMNS))
     table.append(READER_SCHEMA.empty_table())
     reports = {}
     for number, (name, entry) in enumerate(batch["files"].items()):

@@ -21,7 +21,7 @@ from flatprof.formats.export import Exporting, ReadFile, Rows
 from flatprof.formats.registry import get_export
 from flatprof.store.manifest import profile_id, write_manifest
 from flatprof.store.profile import SCHEMA_NAME, TABLE
-from flatprof.table.schema import SCHEMA
+from flatprof.table.schema import SCHEMA, TEXT_COLUMNS
 from flatprof.table.values_digest import ValuesDigest
 
 MAX_NOTES = 20
@@ -50,6 +50,7 @@ def build_profile(
     with ThreadPoolExecutor(1) as pool:
         table_digest = pool.submit(_write_table, rows, folder / TABLE)
         exports = {name: _export(name, settings, rows, folder) for name in sorted(settings.export)}
+        outputs = pool.submit(lambda: {path.name: file_digest(path) for path in folder.iterdir()})
         findings = run_checks(rows, settings)
     if errors := [finding for finding in findings if finding.level == "error"]:
         raise ChecksFailed(settings.name, errors)
@@ -62,7 +63,7 @@ def build_profile(
         "name": settings.name,
         "meta": settings.meta,
         "inputs": {file.label: file.digest for file in files},
-        "outputs": {path.name: file_digest(path) for path in folder.iterdir()},
+        "outputs": outputs.result(),
         "table_digest": table_digest.result(),
         "where": settings.where,
         "duplicates": settings.duplicates,
@@ -88,7 +89,9 @@ def build_profile(
 
 def _write_table(rows: Rows, path: Path) -> str:
     values = ValuesDigest()
-    with pq.ParquetWriter(path, SCHEMA, compression="zstd", write_statistics=False) as writer:
+    with pq.ParquetWriter(
+        path, SCHEMA, compression="zstd", use_dictionary=list(TEXT_COLUMNS), write_statistics=False
+    ) as writer:
         for batch in rows.batches():
             values.update(batch)
             writer.write_batch(pa.record_batch([batch[name] for name in SCHEMA.names], SCHEMA))

@@ -1,13 +1,16 @@
 """What planning remembers between runs. Losing it costs time, never correctness."""
 
 import contextlib
+import os
+import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 from flatprof.digest import file_digest, fingerprint, key_of
-from flatprof.files import read_sealed, scratch_folder, write_sealed
+from flatprof.files import read_sealed, unique_suffix, write_sealed
 
 T = TypeVar("T")
 
@@ -28,6 +31,13 @@ class Cache:
 
     def digest(self, path: str) -> str:
         return str(self._entry(path)["digest"])
+
+    def digests(self, paths: Collection[str]) -> dict[str, str]:
+        """Files never seen before are hashed side by side."""
+        if len(new := {path for path in paths if path not in self._files}) > 1:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+                list(pool.map(self._entry, new))
+        return {path: self.digest(path) for path in paths}
 
     def size(self, path: str) -> int:
         return int(self._entry(path)["size"])
@@ -50,8 +60,12 @@ class Cache:
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        with scratch_folder(self._folder) as folder:
+        """A name for a folder, which few files need and so is not made."""
+        folder = self._folder / f".{unique_suffix()}.partial"
+        try:
             yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def save(self, *, only_seen: bool = False) -> None:
         if self._changed or only_seen:

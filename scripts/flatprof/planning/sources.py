@@ -68,7 +68,7 @@ def choose_files(
     """Remembered, so that a run with nothing to do imports no reader and opens no input."""
     code = code_digest(FORMATS[source.format], "flatprof.planning.recognition")
     method = key_of([code, source.options])
-    digests = {path: cache.digest(path) for path in files.values()}
+    digests = cache.digests(files.values())
 
     def compute() -> Any:
         from flatprof.formats.base import Sample

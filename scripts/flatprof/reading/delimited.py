@@ -4,8 +4,7 @@ import csv
 import io
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,78 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from flatprof.errors import FlatprofError, shorten
+from flatprof.errors import FlatprofError
 from flatprof.reading import limits, numbers
+from flatprof.reading.block import Block
 from flatprof.reading.header import Header, Layout, find_header
 from flatprof.reading.streams import line_blocks, lines
 from flatprof.table.columns import as_mask, text_bytes, whole
-from flatprof.table.csv_writer import csv_lines
 
 if TYPE_CHECKING:
     from _csv import Reader
 
+__all__ = ["Block", "Delimited"]
+
 csv.field_size_limit(limits.LINE_BYTES)
-
-
-@dataclass(frozen=True)
-class Block:
-    """Consecutive rows. Cells are trimmed text, never null, with decimal points."""
-
-    table: "Delimited"
-    columns: dict[str, pa.StringArray]
-    first_row: int
-    text: bytes  # what the rows were parsed from
-
-    def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.columns
-
-    def __getitem__(self, name: str) -> pa.StringArray:
-        if name not in self.columns:
-            place = f"{self.table.path}, line {self.table.header.line}"
-            raise FlatprofError(place, f"the column '{name}' is missing", "Restore the column.")
-        return self.columns[name]
-
-    def numbers(self, name: str, missing: Collection[str] = ("",)) -> pa.DoubleArray:
-        """A column as floats, null where the cell is one of `missing`."""
-        cells = self[name]
-        absent = pc.is_in(cells, pa.array(list(missing), pa.string()))
-        if absent.true_count:
-            cells = pc.if_else(absent, None, cells)
-        try:
-            return cells.cast(pa.float64())
-        except pa.ArrowInvalid:
-            row = max(pc.index(pc.match_substring_regex(cells, numbers.NUMBER), False).as_py(), 0)
-            raise self.error(row, name, *numbers.why_not_a_number(cells[row].as_py())) from None
-
-    def counts(self, name: str) -> pa.Int64Array:
-        """A column of whole numbers from 0, which may be written as `2.0`."""
-        values = self.numbers(name)
-        in_range = pc.and_(pc.greater_equal(values, 0), pc.less(values, 2.0**53))
-        row = pc.index(pc.and_(in_range, pc.equal(values, pc.floor(values))), False).as_py()
-        if row >= 0:
-            raise self.error(row, name, "which is not a whole number from 0", "Correct the cell.")
-        return values.cast(pa.int64())
-
-    def csv_lines(self) -> pa.StringArray:
-        """Each row as a line of plain CSV, without copying where the file is just that."""
-        cells = list(self.columns.values())
-        size = sum(len(text_bytes(column)) + len(column) for column in cells)
-        is_whole = len(cells) == len(self.table.names) and size == len(self.text)
-        if is_whole and self.table.header.delimiter == "," and b'"' not in self.text:
-            ends = np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n")) + 1
-            if len(ends) == len(self) and ends[-1] == size:
-                offsets = pa.py_buffer(np.append(0, ends).astype(np.int32))
-                return pa.StringArray.from_buffers(len(self), offsets, pa.py_buffer(self.text))
-        return csv_lines(cells)
-
-    def error(self, row: int, name: str, cause: str, remedy: str) -> FlatprofError:
-        """An error that reads: "FILE, line N: column 'NAME' holds 'CELL', CAUSE. REMEDY"."""
-        cell = shorten(self.columns[name][row].as_py(), 40)
-        place = self.table.place_of(self.first_row + row)
-        return FlatprofError(place, f"column '{name}' holds '{cell}', {cause}", remedy)
 
 
 class Delimited:
@@ -97,6 +37,7 @@ class Delimited:
         self.names = self.header.names
         self.ends_in_line_break = True
         self._decimal_commas = False
+        self._doubt: tuple[Block, int, str] | None = None
 
     def blocks(self, wanted: Callable[[str], bool] = lambda name: True) -> Iterator[Block]:
         """The rows, with the columns that `wanted` accepts."""
@@ -126,6 +67,9 @@ class Delimited:
             is_empty = not any(line.strip() for _, line in lines(self.path))
             cause = "the file is empty" if is_empty else "no line is the header of this format"
             raise FlatprofError(self.path, cause, "Restore it, or leave it out with `exclude`.")
+        return self._checked(header)
+
+    def _checked(self, header: Header) -> Header:
         place = f"{self.path}, line {header.line}"
         if len(header.names) > limits.COLUMNS:
             raise FlatprofError(place, f"it has over {limits.COLUMNS:,} columns", "Remove some.")
@@ -154,7 +98,7 @@ class Delimited:
 
     def _parse(self, text: bytes, names: list[str]) -> dict[str, pa.StringArray]:
         positions = [str(self.names.index(name)) for name in names]
-        quotes = text.count(b'"')
+        quotes = text.count(b'"') if b'"' in text else 0  # the search is far faster
         try:
             if quotes % 2 or (quotes and f'{self.header.delimiter} "'.encode() in text):
                 return self._parse_slowly(text, names)
@@ -236,12 +180,16 @@ class Delimited:
         with_commas = [name for name, cells in numeric.items() if b"," in bytes(text_bytes(cells))]
         if with_commas and not self._decimal_commas:
             self._decimal_commas = numbers.uses_decimal_commas(numeric)
+        # Beside decimal commas `1.234` may be a thousand, and they may show in a later block.
+        if self._decimal_commas or self.header.delimiter == ";":
+            rows = ((numbers.first_with_point(cells), name) for name, cells in numeric.items())
+            self._doubt = self._doubt or next(((block, *at) for at in rows if at[0] >= 0), None)
         if not self._decimal_commas:
             return
-        for name, cells in numeric.items():
-            if (row := numbers.first_with_point(cells)) >= 0:
-                remedy = "Save the table with one decimal mark and no thousands separators."
-                raise block.error(row, name, "though other cells have decimal commas", remedy)
+        if self._doubt:
+            earlier, row, name = self._doubt
+            remedy = "Save the table with one decimal mark and no thousands separators."
+            raise earlier.error(row, name, "though other cells have decimal commas", remedy)
         for name in with_commas:
             block.columns[name] = numbers.with_decimal_points(block[name])
 

@@ -101,7 +101,7 @@ def text_chunks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes]:
 
 def line_blocks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes]:
     """The file's text in blocks of whole lines, with LF line ends."""
-    pending, line = b"", 1
+    pending, start = b"", 0
     for chunk in text_chunks(path, size):
         pending += chunk
         if b"\r" in pending:
@@ -113,11 +113,13 @@ def line_blocks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes]:
         end = pending.rfind(b"\n") + 1
         if end:
             block, pending = pending[:end], pending[end:]
-            line += block.count(b"\n")
+            start += len(block)
             yield block
         if len(pending) > limits.LINE_BYTES:
             cause = f"the line is longer than {limits.LINE_BYTES // limits.MIB} MiB"
-            raise FlatprofError(f"{path}, line {line}", cause, "Check that this is the right file.")
+            raise FlatprofError(
+                f"{path}, byte {start:,}", cause, "Check that this is the right file."
+            )
     if pending:
         yield pending.replace(b"\r", b"\n")
 

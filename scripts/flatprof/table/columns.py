@@ -1,5 +1,6 @@
 """Small operations on Arrow and NumPy columns."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -29,7 +30,12 @@ def encoded(column: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
 def constant_text(value: str | None, length: int) -> pa.DictionaryArray:
     if value is None:
         return pa.nulls(length, TEXT)
-    return pa.DictionaryArray.from_arrays(np.zeros(length, np.int32), [value], safe=False)
+    return pa.DictionaryArray.from_arrays(np.zeros(length, np.int32), _only(value), safe=False)
+
+
+@functools.lru_cache(256)
+def _only(value: str) -> pa.StringArray:
+    return pa.array([value], pa.string())
 
 
 def map_distinct(column: pa.Array, convert: Callable[[Any], str | None]) -> pa.DictionaryArray:

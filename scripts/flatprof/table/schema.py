@@ -23,6 +23,7 @@ SCHEMA = pa.schema(
 # measurement to the format's own table, is dropped there.
 READER_SCHEMA = pa.schema([*list(SCHEMA)[2:], ("record", pa.int64())])
 
+_READER_TYPES = {column.name: column.type for column in READER_SCHEMA}
 _DEFAULTS = {"kind": "op", "params": "{}", "method": "unknown", "status": "ok"}
 
 
@@ -31,16 +32,18 @@ def measurements(length: int, **columns: Any) -> pa.Table:
 
     Columns left out are null, except: kind `op`, no params, method `unknown` and status `ok`.
     """
-    if unknown := columns.keys() - set(READER_SCHEMA.names):
+    if unknown := columns.keys() - _READER_TYPES.keys():
         raise TypeError(f"not measurement columns: {sorted(unknown)}")
+    if isinstance(columns.get("dtype"), str):
+        columns["dtype"] = canonical_dtype(columns["dtype"])
     arrays = {}
-    for column in READER_SCHEMA:
-        value = columns.get(column.name)
-        if column.type == TEXT:
-            arrays[column.name] = _text(value, length, _DEFAULTS.get(column.name))
+    for name, type_ in _READER_TYPES.items():
+        if name in TEXT_COLUMNS:
+            arrays[name] = _text(columns.get(name), length, _DEFAULTS.get(name))
         else:
-            arrays[column.name] = _numbers(value, length, column.type)
-    arrays["dtype"] = map_distinct(arrays["dtype"], canonical_dtype)
+            arrays[name] = _numbers(columns.get(name), length, type_)
+    if not isinstance(columns.get("dtype"), str | None):
+        arrays["dtype"] = map_distinct(arrays["dtype"], canonical_dtype)
     return pa.Table.from_arrays(list(arrays.values()), schema=READER_SCHEMA)
 
 
@@ -49,7 +52,7 @@ def _text(value: Any, length: int, default: str | None) -> pa.DictionaryArray:
         return constant_text(value or default, length)
     if not isinstance(value, pa.Array | pa.ChunkedArray):
         value = pa.array(value, pa.string())
-    column = encoded(value).cast(TEXT)
+    column = _as_type(encoded(value), TEXT)
     has_empty = pc.min(pc.binary_length(column.dictionary)).as_py() == 0
     if has_empty or column.dictionary.null_count or (default and column.null_count):
         plain = column.cast(pa.string()).fill_null("")
@@ -65,4 +68,8 @@ def _numbers(value: Any, length: int, type_: pa.DataType) -> pa.Array:
         value = np.full(length, value)
     if not isinstance(value, pa.Array | pa.ChunkedArray):
         value = pa.array(value)
-    return whole(value).cast(type_)
+    return _as_type(whole(value), type_)
+
+
+def _as_type(column: pa.Array, type_: pa.DataType) -> pa.Array:
+    return column if column.type == type_ else column.cast(type_)

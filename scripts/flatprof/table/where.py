@@ -34,6 +34,11 @@ def matches(frame: Frame, name: str, wanted: Any) -> Mask:
     if name in frame.text:
         column = frame.text[name]
         spell = canonical_dtype if name == "dtype" else str
+        if name == "device":  # an AMD target with its features, gfx950:xnack-, is that chip too
+            wanted = [
+                *wanted,
+                *(text.split(":")[0] for text in map(str, wanted) if text[:3] == "gfx"),
+            ]
         found = column.isin([None if value is None else spell(str(value)) for value in wanted])
     else:
         name = name.removeprefix("params.")
