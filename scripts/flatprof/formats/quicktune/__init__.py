@@ -1,0 +1,1 @@
+"""Quick-tune lists: a few variants that come near exhaustive tuning."""

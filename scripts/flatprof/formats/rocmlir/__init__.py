@@ -1,0 +1,1 @@
+"""rocMLIR: tuning data, perf configs, problem strings and live validation."""

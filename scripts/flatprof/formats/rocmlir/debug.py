@@ -1,0 +1,158 @@
+"""`.debug` tables: one row for each config that was tried on each problem."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flatprof.errors import FlatprofError, listing
+from flatprof.formats.base import InputFile, Reading
+from flatprof.formats.rocmlir import methods
+from flatprof.formats.rocmlir.ops import GROUPS, HARDWARE, OPERATIONS, Field, chip
+from flatprof.formats.rocmlir.sections import Section, sections
+from flatprof.reading.delimited import Block
+from flatprof.reading.header import Layout
+from flatprof.table.columns import as_mask, map_distinct
+from flatprof.table.params import encode_params
+from flatprof.table.schema import measurements
+
+PRIORITY = "PerfPriority"
+
+_MEASURED = ("DataType", "Chip", "PerfConfig", "TFlops")
+_UNREAD = ("LDSBankConflict", "MeasurementsMs", "NormalizedTFlops", "Unnamed: 0", "")
+_PROBLEM_COLUMNS = {
+    *(field.column for operation in OPERATIONS.values() for field in operation.fields),
+    *HARDWARE,
+    *("SlidingWindowSize", "ShareAttnScaleBias", "NumDequantInputs"),
+}
+_NO_SPEED = ("", "NaN", "nan", "N/A")
+# Some revisions write O's value after X, under a header that names O last.
+_SHIFTED = ("DilationH", "DilationW", "StrideH", "StrideW", "PaddingH", "PaddingW", "O")
+_FULL_PRECISION_LENGTH = 15
+_HARMLESS_CUT_LENGTH = 10
+
+LAYOUT = Layout(
+    is_header=lambda names: "PerfConfig" in names and bool({"TFlops", "DataType"} & set(names)),
+    known=(*_MEASURED, *_UNREAD, *sorted(_PROBLEM_COLUMNS), PRIORITY),
+    text=("PerfConfig",),
+)
+
+
+def read_debug(file: InputFile, reading: Reading) -> None:
+    priorities = 0
+    for section in sections(file.path, LAYOUT, b"PerfConfig"):
+        op = _operation(section)
+        columns = _problem_columns(section.names, reading)
+        longest = 0
+        for block in section.blocks({*columns, *_MEASURED, PRIORITY}.__contains__):
+            records = None
+            if PRIORITY in block:
+                reading.keep(pa.table({PRIORITY: block.numbers(PRIORITY, _NO_SPEED)}))
+                records = np.arange(priorities, priorities := priorities + len(block))
+            longest = max(longest, pc.max(pc.binary_length(block["TFlops"])).as_py())
+            _refuse_cut_speed(block, longest)
+            speeds = _speeds(block)
+            rows = measurements(
+                len(block),
+                device=map_distinct(_filled(block, "Chip"), chip),
+                op=op,
+                dtype=_filled(block, "DataType"),
+                params=encode_params(_params(block, op, columns, reading), len(block)),
+                variant=_filled(block, "PerfConfig"),
+                method=methods.TUNING,
+                status=pa.DictionaryArray.from_arrays(
+                    speeds.is_null().cast(pa.int32()), ["ok", "unsupported"]
+                ),
+                tflops=speeds,
+                record=records,
+            )
+            reading.add(rows)
+
+
+def _operation(section: Section) -> str:
+    names = set(section.names)
+    if names & {"SeqLenQ", "HeadDimQK"}:
+        op = "attention"
+    else:
+        first = "conv" if names & {"InputLayout", "FilterLayout"} else "gemm"
+        op = f"{first}_gemm" if names & {"O", "TransC"} else first
+    needed = {field.column for field in OPERATIONS[op].fields if field.default is None}
+    if missing := sorted({*needed, *_MEASURED} - names - {GROUPS, "OutDataType"}):
+        place = f"{section.path}, line {section.header.line}"
+        raise FlatprofError(place, f"the {op} table lacks {listing(missing)}", "Restore it.")
+    return op
+
+
+def _problem_columns(names: Sequence[str], reading: Reading) -> list[str]:
+    """A new column counts by its place, so that a new switch never merges two problems."""
+    unknown = [n for n in names if n not in {*_PROBLEM_COLUMNS, *_MEASURED, *_UNREAD, PRIORITY}]
+    leading = [name for name in unknown if names.index(name) < names.index("PerfConfig")]
+    if leading:
+        reading.notes.append(f"Unknown columns count as part of the problem: {listing(leading)}")
+    if trailing := [name for name in unknown if name not in leading]:
+        reading.notes.append(f"Unknown columns after PerfConfig are not read: {listing(trailing)}")
+    return [name for name in names if name in _PROBLEM_COLUMNS or name in leading]
+
+
+def _params(block: Block, op: str, names: Sequence[str], reading: Reading) -> dict[str, Any]:
+    if op == "conv_gemm":
+        block = replace(block, columns=block.columns | _unshifted(block, reading))
+    fields = {field.column: field for field in OPERATIONS[op].fields}
+    params = {
+        name: _checked(block, fields[name]) if name in fields else block[name] for name in names
+    }
+    return OPERATIONS[op].defaults | params
+
+
+def _checked(block: Block, field: Field) -> pa.DictionaryArray:
+    """A column in the spelling that problem strings get, so that both give the same params."""
+
+    def spelled(cell: str) -> str:
+        value = field.parse(cell) if cell else field.default
+        if value is None:
+            row = pc.index(block[field.column], cell).as_py()
+            raise block.error(row, field.column, f"which is not {field.accepts}", "Correct it.")
+        return str(value)
+
+    return map_distinct(block[field.column], spelled)
+
+
+def _unshifted(block: Block, reading: Reading) -> dict[str, pa.Array]:
+    """In a shifted row, DilationH holds a matrix size and O a padding."""
+    values = [block[name] for name in _SHIFTED]
+    shifted = pc.greater(block.counts("DilationH"), block.counts("O"))
+    if shifted.true_count:
+        reading.notes.append("The value of O stands after X, and is read so, despite the header")
+    following = [*values[1:], values[0]]
+    return {
+        name: pc.if_else(shifted, meant, written)
+        for name, meant, written in zip(_SHIFTED, following, values, strict=True)
+    }
+
+
+def _filled(block: Block, name: str) -> pa.StringArray:
+    if (row := pc.index(block[name], "").as_py()) >= 0:
+        raise block.error(row, name, "though every row needs a value there", "Restore the row.")
+    return block[name]
+
+
+def _speeds(block: Block) -> pa.DoubleArray:
+    speeds = block.numbers("TFlops", _NO_SPEED)
+    impossible = as_mask(pc.invert(pc.and_(pc.is_finite(speeds), pc.greater_equal(speeds, 0))))
+    if impossible.any():
+        remedy = "Correct the cell, or leave it empty if nothing was measured."
+        raise block.error(int(impossible.argmax()), "TFlops", "which is not a speed", remedy)
+    return speeds
+
+
+def _refuse_cut_speed(block: Block, longest: int) -> None:
+    """The writer prints all digits and ends each line, so a short last speed was cut."""
+    table = block.table
+    if table.ends_in_line_break or table.names[-1] != "TFlops" or longest < _FULL_PRECISION_LENGTH:
+        return
+    if len(block["TFlops"][-1].as_py()) < _HARMLESS_CUT_LENGTH:
+        remedy = "Restore the file or, if the row is whole, end it with a line break."
+        raise block.error(len(block) - 1, "TFlops", "and the file seems cut short there", remedy)

@@ -1,0 +1,101 @@
+"""What rocmlir-tuning-driver prints: a config, a tab, and nanoseconds or N/A."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from flatprof.errors import FlatprofError, shorten
+from flatprof.formats.base import InputFile, Reading
+from flatprof.formats.rocmlir import methods
+from flatprof.formats.rocmlir.ops import chip
+from flatprof.formats.rocmlir.problems import parse_problem
+from flatprof.reading.streams import line_blocks
+from flatprof.table.params import params_json
+from flatprof.table.schema import measurements
+
+_CONFIG = r"(?:\w+:)*(?:\w+=)?-?[0-9]+(?:,(?:\w+=)?-?[0-9]+){5,}|(?:\w+:)+[\w=,.-]+"
+_LINE = re.compile(rf"\s*({_CONFIG}) *\t(?:[\[{{][^\t]*(?:\t|$))?(.*)")
+_TIME = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]{1,3})?")
+_WHOLE_TIME = re.compile(r"N/A|.*[eE][-+][0-9]{2}|")
+
+
+@dataclass(frozen=True)
+class _Timing:
+    config: str | None
+    status: str
+    time_ns: float | None = None
+
+
+def is_driver_output(lines: Sequence[str]) -> bool:
+    results = (match[2].strip() for line in lines if (match := _LINE.fullmatch(line)))
+    return any(result in ("", "N/A") or _TIME.fullmatch(result) for result in results)
+
+
+def read_driver(file: InputFile, reading: Reading) -> None:
+    timings = [_timing(*found) for found in _results(file, reading)]
+    _add(file, reading, timings)
+
+
+def read_failure(file: InputFile, reading: Reading) -> None:
+    """The driver also fails when it finds the config inapplicable, which is an answer."""
+    assert file.case is not None
+    results = {result for _, result, _ in _results(file, reading, strict=False)}
+    status = "unsupported" if results == {"N/A"} else file.case["status"]
+    _add(file, reading, [_Timing(file.case_values.get("perf_config"), status)])
+
+
+def _results(
+    file: InputFile, reading: Reading, strict: bool = True
+) -> Iterator[tuple[str, str, str]]:
+    """Each config with what follows it, and its place."""
+    number = 0
+    for block in line_blocks(file.path):
+        for line in block.decode().removesuffix("\n").split("\n"):
+            number += 1
+            place = f"{file.path}, line {number}"
+            if not (match := _LINE.fullmatch(line)):
+                reading.skip("lines that are not a config and its time", bool(line.strip()))
+                continue
+            result = match[2].strip()
+            if strict and not block.endswith(b"\n") and not _WHOLE_TIME.fullmatch(result):
+                cause = f"the file seems cut short, at '{shorten(result, 40)}'"
+                remedy = "Restore the file or, if the line is whole, end it with a line break."
+                raise FlatprofError(place, cause, remedy)
+            yield match[1], result, place
+
+
+def _timing(config: str, result: str, place: str) -> _Timing:
+    if result in ("", "N/A"):
+        return _Timing(config, "unsupported" if result else "failed")
+    if not _TIME.fullmatch(result) or not 1e-3 < float(result) < math.inf:
+        cause = f"'{shorten(result, 40)}' is not a time"
+        raise FlatprofError(place, cause, "The driver prints nanoseconds or N/A after the tab.")
+    return _Timing(config, "ok", float(result))
+
+
+def _add(file: InputFile, reading: Reading, timings: Sequence[_Timing]) -> None:
+    """The output names no problem, so that comes from the case or the source's options."""
+    values = dict(file.case_values)
+    is_validation = values.pop("perf_config", None) is not None
+    arch = values.pop("arch", None) or file.device
+    text = values.pop("problem", None) or file.options.get("problem")
+    problem = parse_problem(str(text), f"the problem of {file.name}") if text else None
+    if not (problem or file.case):
+        # Two outputs may be of any two problems, so their times must not be compared.
+        values["output"] = file.name
+        reading.notes.append("The driver's output names no problem: give the option `problem`")
+    times = [timing.time_ns for timing in timings]
+    rows = measurements(
+        len(timings),
+        device=chip(str(arch)) if arch else None,
+        op=problem.op if problem else None,
+        dtype=problem.dtype if problem else None,
+        params=params_json({**values, **(problem.params if problem else {})}),
+        variant=[timing.config for timing in timings],
+        method=methods.VALIDATION if is_validation else methods.TUNING,
+        status=[timing.status for timing in timings],
+        time_us=[time_ns and time_ns / 1000 for time_ns in times],
+        tflops=[time_ns and problem.tflops(time_ns) for time_ns in times] if problem else None,
+    )
+    reading.add(rows)
