@@ -1,0 +1,124 @@
+"""`flatprof ck-sweep`: the stand-in for Composable Kernel's sweep runner."""
+
+import argparse
+import datetime
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from flatprof.errors import FlatprofError, counted, printable
+from flatprof.files import write_text
+from flatprof.formats.ck.configs import ARGUMENT_LISTS, LATEST, Config, load_configs
+from flatprof.formats.ck.sweep import PROGRAM, cases_for, program_in
+
+_SOURCE_NAME = "ck-sweep"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("config_file", type=Path, help="the sweep, in JSON")
+    add("--profiler-path", default=f"./build/bin/{PROGRAM}", help=f"{PROGRAM}, or its folder")
+    add("--max-ops", type=int, metavar="N", help="take only the first N configs")
+    add("--dry-run", action="store_true", help="print the commands, and run nothing")
+    add("--quiet", action="store_true", help="print only warnings and failures")
+    add("--no-save", action="store_true", help="write no results file")
+    add("--output", type=Path, default=Path("profiler_results.json"), help="the results file")
+    add("--arguments", choices=ARGUMENT_LISTS, default=LATEST, help="for an older ckProfiler")
+    add("--timeout", type=float, default=600, metavar="SECONDS", help="a case (default: 600)")
+    add("--measured", type=Path, default=Path("measured"), help="keeps each case, for resuming")
+    add("--revision", help="any text; change it to measure everything again")
+    add("--retry-failed", action="store_true", help="run the cases that failed earlier again")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.max_ops is not None and arguments.max_ops < 0:
+        arguments.usage_error("--max-ops must be 0 or more")
+    if not 0 < arguments.timeout < float("inf"):
+        arguments.usage_error("--timeout must be above 0")
+    configs = load_configs(arguments.config_file, arguments.arguments, _warn)[: arguments.max_ops]
+    program = program_in(arguments.profiler_path)
+    if arguments.dry_run or not configs:
+        for config in configs:
+            print(printable(shlex.join([program, *config.arguments])))
+        return 0
+    if not arguments.no_save:
+        _require_fit_for_results(arguments.output, arguments.config_file)
+
+    from flatprof.formats.ck.export import document
+
+    results = _measure(configs, program, arguments)
+    if not arguments.no_save:
+        write_text(arguments.output, document(results, datetime.datetime.now().isoformat()))
+    _report(results, arguments)
+    return 0 if all(result["success"] for result in results) else 1
+
+
+def _warn(text: str) -> None:
+    print(printable(f"warning: {text}"), file=sys.stderr)
+
+
+def _require_fit_for_results(output: Path, sweep_file: Path) -> None:
+    if output.is_dir() or (output.exists() and os.path.samefile(output, sweep_file)):
+        cause = "it is a folder" if output.is_dir() else "it is the sweep file"
+        raise FlatprofError(output, cause, "Give --output another path.")
+
+
+def _measure(
+    configs: Sequence[Config], program: str, arguments: argparse.Namespace
+) -> list[dict[str, Any]]:
+    """A result for each config. Equal configs share one measurement."""
+    from flatprof.build import direct
+    from flatprof.collecting.here import measure_here
+    from flatprof.config.model import Source
+    from flatprof.formats.ck.export import results_of
+
+    sweep = measure_here(
+        Source(_SOURCE_NAME, "ck", collect=_settings(arguments)),
+        arguments.measured,
+        cases_for(configs, program),
+        retry_failed=arguments.retry_failed,
+        quiet=arguments.quiet,
+    )
+    with direct.collected(sweep) as files:
+        found = results_of(direct.rows_of(files))
+    by_arguments = {tuple(file.case["command"][1:]): result for file, result in found if file.case}
+    return [
+        by_arguments[tuple(config.arguments)]
+        | {name: config.labels.get(name) for name in ("description", "priority_rank")}
+        | {"command": " ".join([program, *config.arguments])}
+        for config in configs
+    ]
+
+
+def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    from flatprof.collecting.gpus import visible_gpus
+
+    gpus = visible_gpus()
+    return {
+        "timeout": arguments.timeout,
+        "revision": arguments.revision,
+        # Where no tool lists the GPUs, ckProfiler picks its own.
+        "resources": {"gpus": 1 if gpus else 0},
+        # The results file names no device, so it must not mix models.
+        "expect_gpu": gpus[0].name if gpus else None,
+    }
+
+
+def _report(results: Sequence[dict[str, Any]], arguments: argparse.Namespace) -> None:
+    failed = [(at, result) for at, result in enumerate(results, 1) if not result["success"]]
+    for number, result in failed:
+        print(
+            printable(f"config {number}: {result['error']}: {result['command']}"), file=sys.stderr
+        )
+    if failed:
+        folder = arguments.measured / _SOURCE_NAME
+        print(printable(f"The output of every case is under {folder}."), file=sys.stderr)
+    if not arguments.quiet:
+        saved = "" if arguments.no_save else f"; results are in {arguments.output}"
+        summary = (
+            f"{counted(len(results) - len(failed), 'config')} measured, {len(failed):,} failed"
+        )
+        print(printable(summary + saved))

@@ -1,0 +1,224 @@
+"""Format `ck`: ckProfiler's output, and the results file of its legacy sweep runner."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from flatprof.errors import FlatprofError, shorten
+from flatprof.formats.base import Format, InputFile, Reading, Sample
+from flatprof.formats.ck.output import Output, Result, Run, is_telling
+from flatprof.formats.ck.problem import Problem, from_command, from_output, operation_and_arguments
+from flatprof.formats.ck.sweep import SWEEP
+from flatprof.reading.documents import read_json
+from flatprof.reading.streams import line_blocks, lines
+from flatprof.table.params import params_json
+from flatprof.table.schema import measurements
+
+# A run's status, and the reason for it. Reasons are published, so they quote no output.
+Verdict = tuple[str, str | None]
+
+_OK: Verdict = ("ok", None)
+_PARTLY_KNOWN = (
+    "ckProfiler's output alone does not give the whole problem, so different problems may share "
+    "a key. Give the command line in `options.command`, or on a line above each run."
+)
+
+
+class LegacyResult(msgspec.Struct):
+    command: str
+    returncode: int | None
+    stdout: str | None = None
+    error: str | None = None
+    elapsed_time: float | None = None
+    description: str | None = None
+    priority_rank: int | None = None
+    success: bool = True
+
+
+class LegacyResults(msgspec.Struct):
+    results: list[LegacyResult]
+
+
+def recognise(sample: Sample) -> str | None:
+    if sample.text.lstrip().startswith("{"):
+        is_ours = '"stats"' in sample.text and '"timestamp"' in sample.text
+        if is_ours or sample.name == "profiler_results.json":
+            return "results"
+    return "output" if any(map(is_telling, sample.lines)) else None
+
+
+def read(file: InputFile, reading: Reading) -> None:
+    if file.view == "results":
+        _read_legacy_results(file, reading)
+        return
+    output = Output(line for _, line in lines(file.path))
+    if file.case:
+        _read_case(output, file, file.case, reading)
+        return
+    if output.damaged_lines:
+        place = f"{file.path}, line {output.damaged_lines[0]}"
+        remedy = "Restore the file, or remove the line."
+        raise FlatprofError(place, "the result on this line is damaged or cut short", remedy)
+    if _ends_within_a_result(file, output):
+        reading.notes.append("The last result has no line end, so it may have been cut short.")
+    command = _given_command(file, len(output.runs))
+    for run in output.runs:
+        _add(run, operation_and_arguments(["ckProfiler", *run.command]) or command, file, reading)
+
+
+def _ends_within_a_result(file: InputFile, output: Output) -> bool:
+    last_line = ""
+    for block in line_blocks(file.path):
+        last_line = block.rpartition(b"\n")[2].decode().strip()
+    return any(last_line == line.strip() for run in output.runs for line in run.best_lines)
+
+
+def _given_command(file: InputFile, runs: int) -> list[str]:
+    if "command" not in file.options:
+        return []
+    if runs > 1:
+        remedy = "Remove the option, and put each run's command line above it."
+        raise FlatprofError(file.path, f"it holds {runs} runs, and `command` names one", remedy)
+    words = file.options["command"].split()
+    return operation_and_arguments(words) or operation_and_arguments(["ckProfiler", *words])
+
+
+def _read_case(output: Output, file: InputFile, case: Mapping[str, Any], reading: Reading) -> None:
+    """What a case printed cannot be mended, so a damaged line must not hold up the others."""
+    reading.skip("a damaged result line", len(output.damaged_lines))
+    command = operation_and_arguments(case["command"])
+    ending = {"returncode": case["returncode"], "elapsed_time": case["elapsed_s"]}
+    verdict = _OK if case["status"] == "ok" else _exit_verdict(case["returncode"])
+    if case["status"] == "timeout":
+        verdict = ("timeout", f"Timeout after {case['elapsed_s']:.2f}s")
+        ending["elapsed_time"] = None
+    for run in output.runs or [Run()]:
+        own_command = operation_and_arguments(["ckProfiler", *run.command])
+        _add(run, own_command or command, file, reading, verdict, ending)
+
+
+def _exit_verdict(returncode: int | None) -> Verdict:
+    if returncode is None:
+        return "failed", "The profiler could not be started"
+    return "failed", f"Exit status {returncode}" if returncode else "No result was printed"
+
+
+def _read_legacy_results(file: InputFile, reading: Reading) -> None:
+    try:
+        results = msgspec.convert(read_json(file.path), LegacyResults).results
+        msgspec.json.encode(results)  # refuses text that is not Unicode
+    except (msgspec.ValidationError, UnicodeError) as error:
+        cause = f"this is not what the sweep runner writes ({shorten(str(error), 200)})"
+        raise FlatprofError(file.path, cause, "Restore the file.") from None
+    for result in results:
+        verdict = _OK if result.returncode == 0 else _exit_verdict(result.returncode)
+        if timeout := re.fullmatch(r"Timeout after [0-9.]+s", result.error or ""):
+            verdict = ("timeout", timeout[0])
+        output = Output((result.stdout or "").splitlines())
+        reading.skip("a damaged result line", len(output.damaged_lines))
+        run = output.runs[0] if output.runs else Run()
+        run.gave_wrong_results |= verdict == _OK and not result.success and bool(result.stdout)
+        kept = ("description", "priority_rank", "returncode", "elapsed_time")
+        ending = {name: getattr(result, name) for name in kept}
+        _add(run, operation_and_arguments(result.command.split()), file, reading, verdict, ending)
+
+
+def _judge(run: Run, by_exit: Verdict) -> Verdict:
+    """Exit status 0 proves nothing: ckProfiler also gives it when nothing was timed."""
+    if run.is_unimplemented:
+        return "unsupported", "The data type and layout are not implemented"
+    if run.gave_wrong_results:
+        return "failed", "Verification failed"
+    if by_exit != _OK:
+        return by_exit
+    if not any(result.is_measured for result in run.results):
+        if run.any_instance:
+            return "untimed", "No instance was timed"
+        if run.best or run.rejected:
+            return "unsupported", "No instance supports the problem"
+    return _OK if run.best else ("incomplete", "The output ends before its best result")
+
+
+def _problem(run: Run, command: Sequence[str], file: InputFile) -> Problem:
+    if command:
+        return from_command(command, run)
+    problem = from_output(run, file.options.get("op"))
+    if problem.is_complete or not file.case_values:
+        return problem
+    return replace(problem, params={**problem.params, **file.case_values}, is_complete=True)
+
+
+def _add(
+    run: Run,
+    command: Sequence[str],
+    file: InputFile,
+    reading: Reading,
+    by_exit: Verdict = _OK,
+    ending: Mapping[str, Any] | None = None,
+) -> None:
+    """A row for each instance, or one row for a run that names none."""
+    (status, reason), problem = _judge(run, by_exit), _problem(run, command, file)
+    results = [it for it in run.results if it.name or it.is_measured] or [Result("", "", 0)]
+    measured = [it if status == "ok" and it.is_measured else None for it in results]
+    runs = reading.facts.setdefault("runs", [])
+    reading.add(
+        measurements(
+            len(results),
+            op=problem.op,
+            dtype=problem.dtype,
+            params=params_json(problem.params),
+            variant=[it.name and it.name + (it.split or problem.split) for it in results],
+            method="cuda_event",
+            status=["ok" if it else "untimed" for it in measured] if status == "ok" else status,
+            time_us=[it and it.time_us for it in measured],
+            tflops=[it and _rate(it.tflops) for it in measured],
+            gbps=[it and _rate(it.gbps) for it in measured],
+            record=len(runs),
+        )
+    )
+    runs.append(
+        {
+            "operation": problem.op,
+            "command": " ".join(["ckProfiler", *command]) if command else None,
+            "error": reason,
+            "stdout": "".join(f"{line}\n" for line in run.best_lines) or None,
+            "least_us": min((it.time_us for it in measured if it), default=None),
+            **(ending or {}),
+        }
+    )
+    reading.skip("an instance that does not support the problem", run.rejected)
+    if run.best and len(run.results) == len(run.instances):
+        reading.skip("a best line that repeats an instance")
+    if reason and status != "timeout":
+        reading.notes.append(f"A ckProfiler run gave no measurement. {reason}.")
+    if status == "ok" and not problem.is_complete:
+        reading.notes.append(_PARTLY_KNOWN)
+
+
+def _rate(value: float | None) -> float | None:
+    return value if value and 0 < value < math.inf else None
+
+
+FORMAT = Format(
+    recognise,
+    read,
+    suffixes=(".json",),
+    options={
+        "command": {
+            "description": "The ckProfiler command line that wrote the source's files.",
+            "type": "string",
+            "minLength": 1,
+        },
+        "op": {
+            "description": "The operation, for output that comes without its command line.",
+            "type": "string",
+            "minLength": 1,
+        },
+    },
+    sweep=SWEEP,
+    read_failure=read,
+)
