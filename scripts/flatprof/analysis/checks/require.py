@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from flatprof.analysis.checks.subject import Fault, Subject
-from flatprof.table.where import matches
 from flatprof.errors import counted, listing, shorten, suggest
 from flatprof.findings import MAX_EXAMPLES
 from flatprof.table.columns import Mask, first_rows, group_ids
 from flatprof.table.frame import Frame
+from flatprof.table.where import matches
 
 # One family of measurements cannot stand in for another, so each must cover a range.
 _FAMILY = ("op", "device", "method", "kind")
