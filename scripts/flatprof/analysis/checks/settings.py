@@ -7,7 +7,7 @@ from typing import Any
 from flatprof.formats.registry import EXPORTS
 
 # YAML reads a bare `off` as false.
-_LEVEL = {"enum": ["error", "warn", "off", False]}
+_LEVEL = {"if": {"const": False}, "else": {"enum": ["error", "warn", "off"]}}
 
 
 def _threshold(default: float, description: str, **bounds: float) -> dict[str, Any]:
