@@ -195,4 +195,5 @@ FORMAT = Format(
     options={name: _option(name) for name in ("device", "model", "network")},
     leave_out=leave_out,
     path_context=path_context,
+    usual_export="frontier",
 )
