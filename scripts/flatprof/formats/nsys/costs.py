@@ -177,7 +177,7 @@ def _reduce(reduction: str, op: Ints, cost_ns: Floats, weight: Ints) -> dict[int
         values = np.bincount(op, cost_ns * weight)[present] / counts
     else:
         ranks = {
-            "min": (0, 0),
+            "min": (0 * counts, 0 * counts),
             "median": ((counts - 1) // 2, counts // 2),
             "max": (counts - 1, counts - 1),
         }[reduction]

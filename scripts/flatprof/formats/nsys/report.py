@@ -42,7 +42,7 @@ def exported(file: InputFile) -> Database:
 
 
 def _program(file: InputFile) -> str:
-    wanted = file.options.get("nsys", "nsys")
+    wanted: str = file.options.get("nsys", "nsys")
     if found := shutil.which(os.path.expanduser(wanted)):
         return os.path.abspath(found)
     stem = os.path.splitext(file.base_name)[0]

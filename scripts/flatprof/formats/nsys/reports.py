@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from flatprof.reading.header import Layout, folded
 
 NANOSECONDS = {"ns": 1, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9, "sec": 1e9}
+SHORTENED = "…"  # ends a name, or even a number, that was too wide for the console layout
 TEXT_COLUMNS = (
     *("Name", "Kernel Name", "Operation", "NVTX Range", "Style", "Category", "Device"),
     *("GridXYZ", "BlockXYZ"),

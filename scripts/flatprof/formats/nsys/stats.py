@@ -30,7 +30,6 @@ from flatprof.table.columns import as_mask, encoded, map_distinct, whole
 from flatprof.table.launches import group_launches
 
 _COPY = r"(?i)^\[CUDA (?:unified memory )?mem(?:cpy|set)"
-_SHORTENED = "…"
 
 
 def read_stats(file: InputFile, reading: Reading) -> None:
@@ -105,7 +104,8 @@ def _summary_columns(block: Block) -> dict[str, pa.Array]:
     if "Kern Inst" in block:
         required(block, "NVTX Inst")
         columns["runs"] = block.counts("NVTX Inst")
-        columns["label"] = pc.replace_substring_regex(block["NVTX Range"], "^:", "")
+        # Newer releases put a colon before a label without a domain; older ones spell null out.
+        columns["label"] = pc.replace_substring_regex(block["NVTX Range"], "^:|^None$", "")
         columns |= {"process": block["PID"], "thread": block["TID"]}
     for title, param in (("GridXYZ", "grid"), ("BlockXYZ", "block")):
         if title in block:
@@ -174,7 +174,9 @@ def _add_ranges(file: InputFile, reading: Reading, rows: pa.Table) -> None:
     label, kernel = whole(rows["label"]), whole(rows["name"])
     reading.notes += _shortening_notes(pa.concat_arrays([label, kernel]))
     # Names that were shortened to the same text may be different things.
-    is_cut = as_mask(pc.or_(pc.ends_with(label, _SHORTENED), pc.ends_with(kernel, _SHORTENED)))
+    is_cut = as_mask(
+        pc.or_(pc.ends_with(label, reports.SHORTENED), pc.ends_with(kernel, reports.SHORTENED))
+    )
     groups, first = group_launches([label, kernel, pa.array(np.cumsum(is_cut) * is_cut)])
     op = pc.replace_substring_regex(label.take(first), "^$", UNNAMED_RANGE)
     params = {"kernel": kernel.take(first)}
@@ -183,7 +185,7 @@ def _add_ranges(file: InputFile, reading: Reading, rows: pa.Table) -> None:
 
 
 def _shortening_notes(names: pa.StringArray) -> Iterator[str]:
-    if count := pc.ends_with(pc.unique(names), _SHORTENED).true_count:
+    if count := pc.ends_with(pc.unique(names), reports.SHORTENED).true_count:
         yield (
             f"The console layout shortened {counted(count, 'name')}, which may now be ambiguous."
             " Run `nsys stats` with `--format csv` for whole names."

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flatprof.errors import FlatprofError, counted
-from flatprof.formats.nsys.reports import NANOSECONDS, is_coarse, split_unit
+from flatprof.formats.nsys.reports import NANOSECONDS, SHORTENED, is_coarse, split_unit
 from flatprof.reading.delimited import Block
 from flatprof.table.columns import Floats, Ints, first_rows
 
 ROUNDED_TO_ZERO = "rounded_to_zero"
-_REMEDY = "Restore the file, or run `nsys stats` again."
+_REMEDY = "Restore the file, or run `nsys stats` again with `--format csv`."
 
 
 def required(block: Block, name: str) -> pa.StringArray:
@@ -23,18 +23,36 @@ def required(block: Block, name: str) -> pa.StringArray:
 
 def times_ns(block: Block, stem: str, *, optional: bool = True) -> Floats:
     """A column of times, whatever its unit. NaN stands for unknown."""
-    name = next((name for name in block.columns if split_unit(name)[0] == stem), None)
+    name = _column(block, stem)
     if name is None:
         return np.full(len(block), np.nan)
     unit = split_unit(name)[1]
     if unit not in NANOSECONDS:
         place = f"{block.table.path}, line {block.table.header.line}"
         raise FlatprofError(place, f"the column '{name}' has no known unit of time", _REMEDY)
-    numbers = block.numbers(name, missing=("", "None"))
+    shortened = block[name].filter(pc.ends_with(block[name], SHORTENED)).to_pylist()
+    numbers = block.numbers(name, missing=("", "None", *shortened))
     valid = pc.and_(pc.greater_equal(numbers, 0), pc.less(numbers, 2.0**63)).fill_null(optional)
     if (row := pc.index(valid, False).as_py()) >= 0:
         raise block.error(row, name, "which is not a time", _REMEDY)
     return np.asarray(np.round(numbers.to_numpy(zero_copy_only=False) * NANOSECONDS[unit], 3))
+
+
+def _column(block: Block, stem: str) -> str | None:
+    return next((name for name in block.columns if split_unit(name)[0] == stem), None)
+
+
+def _average_ns(block: Block, quotient_ns: Floats) -> Floats:
+    """Where the console shortened an average, its first digits still show any double counting."""
+    name, average = str(_column(block, "Avg")), times_ns(block, "Avg")
+    for row in np.flatnonzero(np.isnan(average)).tolist():
+        digits = block[name][row].as_py().removesuffix(SHORTENED).replace(".", "").lstrip("0")
+        candidates = (quotient_ns[row] / repeats for repeats in range(1, 10))
+        fitting = [ns for ns in candidates if digits and f"{ns * 1000:.0f}".startswith(digits[:4])]
+        if not fitting:
+            raise block.error(row, name, "which is not the average of the row's total", _REMEDY)
+        average[row] = fitting[0]
+    return average
 
 
 def _step_ns(names: Sequence[str]) -> float:
@@ -49,7 +67,8 @@ def figures_ns(block: Block) -> dict[str, Floats | Ints]:
     if (row := pc.index(pc.greater(counts, 0).fill_null(False), False).as_py()) >= 0:
         raise block.error(row, name, "which is not a number of launches", _REMEDY)
     count = counts.to_numpy()
-    total, average = (times_ns(block, stem, optional=False) for stem in ("Total Time", "Avg"))
+    total = times_ns(block, "Total Time", optional=False)
+    average = _average_ns(block, total / count)
     stems = {"median": "Med", "min": "Min", "max": "Max", "std": "StdDev"}
     figures = {figure: times_ns(block, stem) for figure, stem in stems.items()}
 

@@ -7,7 +7,7 @@ that list its kernels on the same thread.
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -30,6 +30,7 @@ Thunk = tuple[str, str, str | None, frozenset[Program]]  # process, thread, op, 
 
 @dataclass(frozen=True)
 class _Row:
+    text: str
     label: xla.Label
     process: str
     thread: str
@@ -41,6 +42,10 @@ class _Row:
     @property
     def program(self) -> Program:
         return self.label.module, self.label.program_id
+
+    @property
+    def signature(self) -> tuple[float, ...]:
+        return self.count, self.figures["mean"], self.figures["min"], self.figures["max"]
 
 
 @dataclass
@@ -90,32 +95,54 @@ def _xla_rows(table: pa.Table) -> Iterator[_Row]:
         if label:
             place = row["process"], row["thread"], row["name"]
             figures = {name: row[name] for name in (*_STATISTICS, "std")}
-            yield _Row(label, *place, row["runs"], row["count"], figures)
+            yield _Row(row["label"], label, *place, row["runs"], row["count"], figures)
 
 
 def _attributed(
     kernel: _Kernel, reading: Reading
 ) -> Iterator[tuple[_Row, frozenset[Program], bool]]:
     """Each thunk's row with the programs that it may belong to, and whether it mixes nothing."""
-    owners = frozenset(row.program for row in kernel.module)
-    launches = sum(row.count for row in kernel.thunk)
-    # Numbered modules are never trials. Without numbers, only the counts can tell.
-    is_numbered = any(program_id is not None for _, program_id in owners)
-    if not is_numbered and 0 < launches <= sum(row.count for row in kernel.trial):
-        reading.skip("rows of autotuner trials", len(kernel.thunk))
-        return
-    is_mixed = len(owners) > 1 or bool(kernel.trial)
-    can_split = len(kernel.thunk) == 1 and 0 < sum(row.count for row in kernel.module) <= launches
+    # A module with the very figures of a thunk launched this kernel through that thunk alone.
+    modules, thunks = list(kernel.module), []
     for row in kernel.thunk:
+        twins = [other for other in modules if other.signature == row.signature]
+        if len(twins) == 1 and not _only_tried(kernel):
+            modules.remove(twins[0])
+            yield row, frozenset([twins[0].program]), True
+        else:
+            thunks.append(row)
+    if _only_tried(_Kernel(thunks, modules, kernel.trial)):
+        reading.skip("rows of autotuner trials", len(thunks))
+        return
+
+    owners = frozenset(row.program for row in modules)
+    is_mixed = len(owners) > 1 or bool(kernel.trial)
+    can_split = len(thunks) == 1 and 0 < _launches(modules) <= _launches(thunks)
+    for row in thunks:
         if row.label.module:
             yield row, frozenset([row.program]), True
         elif is_mixed and can_split:
-            # No other thunk launches this kernel, so each module's row is this thunk's share.
-            for share in kernel.module:
+            # No other thunk can have launched it, so each module's row is this one's share.
+            for share in modules:
                 runs = share.count * row.runs / row.count
-                yield replace(share, label=row.label, runs=runs), frozenset([share.program]), True
+                part = replace(row, runs=runs, count=share.count, figures=share.figures)
+                yield part, frozenset([share.program]), True
         else:
             yield row, owners, not is_mixed
+
+
+def _launches(rows: Iterable[_Row]) -> int:
+    return sum(row.count for row in rows)
+
+
+def _only_tried(kernel: _Kernel) -> bool:
+    """Numbered modules are never trials. Without numbers, only the counts can tell."""
+    if not kernel.trial or any(row.label.program_id is not None for row in kernel.module):
+        return False
+    # Compiling, its passes and the autotuner each have a range around the same launches.
+    titles = {row.text.partition("#")[0] for row in kernel.trial}
+    tried = (_launches(row for row in kernel.trial if row.text.startswith(one)) for one in titles)
+    return _launches(kernel.thunk) <= min(tried)
 
 
 def _rejoined(
@@ -125,7 +152,7 @@ def _rejoined(
     choices = defaultdict(list)
     for *thunk, owners in thunks:
         choices[tuple(thunk)].append(owners)
-    joined = defaultdict(list)
+    joined: dict[Thunk, list[_Row]] = defaultdict(list)
     for (process, thread, op, owners), rows in thunks.items():
         narrower = [other for other in choices[process, thread, op] if other and other <= owners]
         joined[process, thread, op, min(narrower, key=len, default=owners)] += rows
@@ -144,9 +171,9 @@ def _place(owners: frozenset[Program], numbers: dict[object, int]) -> dict[str, 
 
 def _cost(rows: list[_Row]) -> dict[str, object]:
     """One execution's cost by each statistic: the sum over its kernels."""
-    by_label: dict[xla.Label, float] = defaultdict(float)
+    by_label: dict[str, float] = defaultdict(float)
     for row in rows:
-        by_label[row.label] = max(by_label[row.label], row.runs)
+        by_label[row.text] = max(by_label[row.text], row.runs)
     runs = sum(by_label.values())
 
     def share(row: _Row, statistic: str) -> float:

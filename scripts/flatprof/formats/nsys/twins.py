@@ -57,8 +57,9 @@ def best_offers(offers: Sequence[Offer]) -> list[int]:
         return len(kinds) == len(set(kinds)), sum(map(_WORTH.__getitem__, kinds)), -loss
 
     sizes = range(len(_WORTH) + 1)
-    choices = (itertools.combinations(best_of_kinds.values(), size) for size in sizes)
-    return sorted(max(itertools.chain.from_iterable(choices), key=merit))
+    choices = [one for n in sizes for one in itertools.combinations(best_of_kinds.values(), n)]
+    best = max(choices, key=merit)
+    return sorted(best)
 
 
 def stats_view(tables: Sequence[Table]) -> str:
