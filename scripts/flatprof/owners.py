@@ -3,20 +3,22 @@
 import json
 import os
 import socket
-import subprocess
 from pathlib import Path
 
-_ENDED_STATES = ("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY")
+from flatprof.slurm import allocation_of
+
+NOBODY = "nobody"
 
 
-def this_process() -> str:
+def this_process(restarts: str | None = None) -> str:
+    """`restarts` tells this run of a SLURM job from those before it was requeued."""
     owner = {
         "host": socket.gethostname(),
         "system": _system(),
         "pid": os.getpid(),
         "started": _started(os.getpid()),
         "job": os.environ.get("SLURM_JOB_ID"),
-        "restarts": os.environ.get("SLURM_RESTART_COUNT"),
+        "restarts": restarts,
     }
     return json.dumps(owner)
 
@@ -29,15 +31,13 @@ def is_running(text: str) -> bool | None:
         return False
     if owner["host"] == socket.gethostname():
         if owner["system"] == _system():
-            return bool(_started(owner["pid"]) == owner["started"])
+            return _started(owner["pid"]) in (owner["started"], "")
         if owner["system"][0] != _system()[0]:
             return False  # the machine has restarted
-    if owner["job"] is None:
+    job = allocation_of(owner["job"]) if owner["job"] else None
+    if job is None:
         return None
-    ours = (os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_RESTART_COUNT"))
-    if owner["job"] == ours[0] and owner["restarts"] != ours[1]:
-        return False  # this very job, before SLURM requeued it
-    return _job_is_running(owner["job"])
+    return job.has_processes and owner["restarts"] in (None, job.restarts)
 
 
 def describe(text: str) -> str:
@@ -56,29 +56,20 @@ def _system() -> list[str]:
 
 
 def _started(pid: int) -> str | None:
-    """The start time tells a process from a later one with its id. None if it has ended."""
+    """The start time tells a process from a later one with its id.
+
+    None if it has ended; empty if it exists, but /proc is missing or hides other users.
+    """
     try:
-        if not os.path.exists("/proc/self/stat"):
-            os.kill(pid, 0)
-            return ""
         state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except PermissionError:
-        return ""
-    except (FileNotFoundError, ProcessLookupError):
-        return None
+    except OSError:
+        return "" if _exists(pid) else None
     return None if state == "Z" else fields[18]
 
 
-def _job_is_running(job: str) -> bool | None:
+def _exists(pid: int) -> bool:
     try:
-        answer = subprocess.run(
-            ["squeue", "--noheader", "--format=%T", f"--jobs={job}"],
-            capture_output=True,
-            text=True,
-            timeout=60,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    if answer.returncode:
-        return False if "Invalid job id" in answer.stderr else None
-    return answer.stdout.strip() not in ("", "PENDING", *_ENDED_STATES)
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

@@ -16,7 +16,7 @@ DEFAULT_FILE = Path("config.yaml")
 # A profile is also a Snakemake target, so it cannot share a rule's name.
 RULE_NAMES = (
     *("all", "collect", "normalize", "publish", "report"),
-    *("measure", "finish_sweep", "read_batch", "read_large_file"),
+    *("measure", "finish_sweep", "planning_failed", "read_batch", "read_large_file"),
     *("build_profile", "move_latest", "write_report"),
 )
 

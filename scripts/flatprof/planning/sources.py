@@ -1,7 +1,7 @@
 """From a source's files to batches, each keyed by all that its table depends on."""
 
+import hashlib
 import os
-import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -102,7 +102,7 @@ def in_batches(
     groups: dict[int | str, list[str]] = defaultdict(list)
     for name in chosen:
         is_large = cache.size(files[name]) >= LARGE_FILE_BYTES
-        groups[name if is_large else zlib.crc32(os.fsencode(name)) % SMALL_BATCHES].append(name)
+        groups[name if is_large else _batch_number(name)].append(name)
 
     batches: dict[str, Batch] = {}
     entries: dict[str, dict[str, Any]] = {}
@@ -118,3 +118,7 @@ def in_batches(
         batches[key] = Batch(recipe, {name: files[name] for name in names})
         entries |= {name: {"digest": chosen[name]["digest"], "batch": key} for name in names}
     return SourcePlan(source, {name: entries[name] for name in chosen}, left_out, batches)
+
+
+def _batch_number(name: str) -> int:
+    return hashlib.sha256(os.fsencode(name)).digest()[0] % SMALL_BATCHES

@@ -1,14 +1,15 @@
 """A collected source's cases, each named by a digest of its identity."""
 
 import functools
-import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from flatprof.collecting.case import Case
+from flatprof.collecting.gpus import DEVICE_VARIABLES
 from flatprof.collecting.matrix import cases_of, fill
 from flatprof.collecting.store import CaseStore
 from flatprof.config.model import Source, as_list, expand_variables
@@ -55,11 +56,11 @@ def plan_sweep(
     source: Source, folder: Path, cache: Cache, cases: Sequence[Case] | None = None
 ) -> SweepPlan:
     place = f"source '{source.name}'"
+    written = source.collect or {}
     collect = {
         key: value if key in _VERBATIM_KEYS else _expanded(value, place)
-        for key, value in (source.collect or {}).items()
+        for key, value in written.items()
     }
-    collect |= {key: os.path.expanduser(collect[key]) for key in _PATH_KEYS if key in collect}
     warnings: list[str] = []
     if cases is None and "command" in collect:
         cases = cases_of(collect, place)
@@ -67,45 +68,79 @@ def plan_sweep(
         sweep = get_format(source.format).sweep
         assert sweep is not None
         cases = sweep.cases(collect, warnings.append)
+    if not cases:
+        raise FlatprofError(place, "it has no case", "Add one, or remove the source.")
 
-    settings = {key: value for key, value in collect.items() if key not in ("matrix", "cases")}
-    settings["resources"] = {"gpus": 1, **collect.get("resources", {})}
-    settings["outputs"] = as_list(collect.get("outputs", []))
-    digests = functools.cache(lambda pattern: _digests(pattern, cache, place))
-    shared, project = _shared_identity(settings), json.dumps(os.getcwd() + "/")[1:-1]
+    settings = _settings(collect, place)
+    shared = _shared_identity(written, collect, settings["resources"])
+    files_of = functools.cache(lambda pattern: _input_files(pattern, cache, place))
     planned: dict[str, dict[str, Any]] = {}
     for case in cases:
-        declared = [fill(text, case.values, place) for text in as_list(collect.get("inputs", []))]
-        patterns = [*(text.format() for text in declared), *case.inputs]
-        inputs = {path: digest for text in patterns for path, digest in digests(text).items()}
+        declared = [_input(text, case, place) for text in as_list(collect.get("inputs", []))]
+        files = [file for pattern in (*declared, *case.inputs) for file in files_of(pattern)]
         env = {name: fill(str(v), case.values, place) for name, v in collect.get("env", {}).items()}
         entry = {"command": list(case.command), "values": dict(case.values), "env": env}
-        identity = json.dumps([shared, entry, sorted(inputs.values())], sort_keys=True)
-        # Paths into the project count as relative, so that moving it measures nothing again.
-        case_id = key_of(identity.replace(project, ""))
+        # The user's own command counts as written. One that a format built may hold full paths.
+        command = case.command if "command" in collect else map(_from_project, case.command)
+        contents = sorted({(name, digest) for name, _, digest in files})
+        case_id = key_of([shared, {**entry, "command": list(command)}, contents])
+        inputs = {path: digest for _, path, digest in files}
         planned.setdefault(case_id, {**entry, "inputs": inputs, "labels": dict(case.labels)})
     return SweepPlan(source, CaseStore(folder), planned, settings, warnings)
 
 
-def _shared_identity(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _settings(collect: Mapping[str, Any], place: str) -> dict[str, Any]:
+    settings = {key: value for key, value in collect.items() if key not in ("matrix", "cases")}
+    settings |= {key: os.path.expanduser(collect[key]) for key in _PATH_KEYS if key in collect}
+    settings["resources"] = {"gpus": 1, **collect.get("resources", {})}
+    settings["outputs"] = as_list(collect.get("outputs", []))
+    for name in DEVICE_VARIABLES:
+        if name in collect.get("env", {}) and settings["resources"]["gpus"]:
+            cause = f"`env` sets {name}, which would move cases off the GPUs held for them"
+            raise FlatprofError(place, cause, "Set it where you start the run instead.")
+    return settings
+
+
+def _shared_identity(
+    written: Mapping[str, Any], expanded: Mapping[str, Any], resources: Mapping[str, Any]
+) -> dict[str, str]:
     """Released measurements are found by this. Add a key only where the user has set it."""
-    resources = settings["resources"]
     identity = {
-        **{key: settings.get(key) for key in ("cwd", "setup", "conda", "revision")},
+        **{key: expanded.get(key) for key in (*_PATH_KEYS, "setup", "revision")},
         "gpus": resources["gpus"],
         "gpu_model": resources.get("gpu_model"),
         "nodes": resources["nodes"] if resources.get("nodes", 1) > 1 else None,
     }
+    for key in _PATH_KEYS:
+        if written.get(key) != expanded.get(key):
+            identity[key] = _from_project(expanded[key])
     return {key: str(value) for key, value in identity.items() if value is not None}
 
 
-def _digests(pattern: str, cache: Cache, place: str) -> dict[str, str]:
-    files = files_below(os.path.expanduser(pattern))
-    paths = [path for name, path in sorted(files) if "__pycache__/" not in name]
-    if not paths:
+def _from_project(text: str) -> str:
+    """Paths into the project count as relative, so that moving it measures nothing again."""
+    if "/" not in text:
+        return text
+    project = os.getcwd()
+    return "." if text == project else re.sub(rf"(^|=){re.escape(project)}/", r"\1", text)
+
+
+def _input(template: str, case: Case, place: str) -> str:
+    try:
+        return fill(template, case.values, place).format()
+    except KeyError as error:
+        cause = f"its input '{template}' names {error}, which is known only when a case runs"
+        raise FlatprofError(place, cause, "Give the file's path.") from None
+
+
+def _input_files(pattern: str, cache: Cache, place: str) -> list[tuple[str, str, str]]:
+    """Each file's name below the pattern's fixed part, its path and its digest."""
+    found = sorted(files_below(os.path.expanduser(pattern)))
+    files = [(name, path, cache.digest(path)) for name, path in found if "__pycache__/" not in name]
+    if not files:
         cause = f"its input '{pattern}' does not exist"
         raise FlatprofError(place, cause, "Correct the path, which starts at the project's folder.")
-    return {path: cache.digest(path) for path in paths}
+    return files
 
 
 def _expanded(value: Any, place: str) -> Any:

@@ -1,5 +1,7 @@
 """A whole table in compact form, for work that must see all rows at once."""
 
+import contextlib
+import ctypes
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -103,7 +105,7 @@ class Frame:
             columns["problem"].append(params.indices.to_numpy() + np.int32(problem_count))
             decoded.append((len(params.dictionary), decode_params(params.dictionary)))
             problem_count += len(params.dictionary)
-        return cls(
+        frame = cls(
             text={name: Coded.from_chunks(columns.pop(name, [])) for name in LABEL_COLUMNS},
             numbers={name: _joined(columns.pop(name, []), np.float64) for name in NUMBER_COLUMNS},
             problem=_joined(columns.pop("problem", []), np.int32),
@@ -113,6 +115,9 @@ class Frame:
             },
             links={name: _joined(columns.pop(name, []), np.int32) for name in LINK_COLUMNS},
         )
+        decoded.clear()
+        _release_memory()
+        return frame
 
     def __len__(self) -> int:
         return len(self.problem)
@@ -164,6 +169,13 @@ class Frame:
         words = [shorten(label) for label in labels if label]
         words += [f"{name}={value}" for name, value in self.params_at(row).items()]
         return f"{self.text['source'][row]}/{self.text['file'][row]}: {' '.join(words)}"
+
+
+def _release_memory() -> None:
+    """The allocators would keep the freed batches, which doubles a large frame's footprint."""
+    pa.default_memory_pool().release_unused()
+    with contextlib.suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _narrowed(column: pa.DictionaryArray) -> pa.DictionaryArray:

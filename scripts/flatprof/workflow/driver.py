@@ -2,14 +2,17 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from flatprof.collecting.progress import Progress
+from flatprof.digest import key_of
 from flatprof.errors import FlatprofError, from_os_error
+from flatprof.files import write_text
 from flatprof.planning import work
 from flatprof.planning.planner import Planner
 from flatprof.planning.prepare import Preparer
@@ -52,13 +55,14 @@ class Driver:
         self._sweep_keys: dict[str, str | None] = {}
         self._ids_before: dict[str, set[str]] = {}
         self._progress = Progress()
+        self._has_started = False
         self._mark = runs.begin("build")
         os.environ[job.RUN_VARIABLE] = self._mark.name
         atexit.register(self._finish)
         runs.wait_for_gc()
         _resubmit_when_out_of_time()
 
-    def inputs(self, step: str, names: Iterable[str]) -> list[InputFunction]:
+    def inputs(self, step: str, names: Sequence[str]) -> list[InputFunction]:
         """A target's inputs: the receipts of `step`, for these sources or profiles.
 
         Each name has its own function, so that none waits for another's sweep.
@@ -69,21 +73,40 @@ class Driver:
             sources = [name] if is_source else self._planner.config.profiles[name].sources
             return [key for source in sources if (key := self._sweep_key(source))]
 
-        def sweeps(_: Any) -> list[str]:
-            with _exiting_on_error():
-                return [str(work.receipt("sweep", key)) for n in names for key in sweeps_of(n)]
+        def sweeps(name: str) -> list[Path]:
+            return [work.receipt("sweep", key) for key in sweeps_of(name)]
 
-        def receipts_of(name: str) -> InputFunction:
-            def receipts(_: Any) -> list[str]:
-                with _exiting_on_error():
-                    for key in sweeps_of(name):
-                        self._checkpoints.finish_sweep.get(key=key)
-                    return [str(work.receipt(step, key)) for key in self._keys(step, name)]
-
-            return receipts
+        def receipts(name: str) -> list[Path]:
+            for key in sweeps_of(name):
+                self._checkpoints.finish_sweep.get(key=key)
+            return [work.receipt(step, key) for key in self._keys(step, name)]
 
         # Listing every sweep up front lets them all be measured at once.
-        return [sweeps, *map(receipts_of, names)]
+        return [self._input_function(plan, name) for plan in (sweeps, receipts) for name in names]
+
+    def _input_function(self, plan: Callable[[str], list[Path]], name: str) -> InputFunction:
+        def paths(_: Any) -> list[str]:
+            try:
+                with _exiting_on_error():
+                    return list(map(str, plan(name)))
+            except SystemExit as error:
+                if self._workflow.dryrun or not (self._has_started or self._keeps_going()):
+                    raise
+                return [self._failing_job(str(error.code))]
+
+        return paths
+
+    def _keeps_going(self) -> bool:
+        return bool(getattr(self._workflow.execution_settings, "keep_going", False))
+
+    def _failing_job(self, message: str) -> str:
+        """Exiting would cancel the jobs of other sources, and the GPU time that they have had."""
+        key = key_of(message)
+        error_file = work.ERRORS / self._mark.name / f"plan-{key}"
+        if not error_file.exists():
+            print(message, file=sys.stderr)
+            write_text(error_file, message.removeprefix("flatprof: "))
+        return str(work.receipt("plan", key))
 
     def _keys(self, step: str, name: str) -> list[str]:
         if step == "sweep":
@@ -96,9 +119,8 @@ class Driver:
     def _sweep_key(self, name: str) -> str | None:
         """None if the source has nothing to measure."""
         if name not in self._sweep_keys:
-            self._sweep_keys[name] = None
-            if self._planner.config.sources[name].collect is not None:
-                self._sweep_keys[name] = self._prepare_sweep(name)
+            is_collected = self._planner.config.sources[name].collect is not None
+            self._sweep_keys[name] = self._prepare_sweep(name) if is_collected else None
         return self._sweep_keys[name]
 
     def _prepare_sweep(self, name: str) -> str | None:
@@ -124,26 +146,32 @@ class Driver:
 
         return receipts
 
-    def resources(self) -> dict[str, Callable[[Any], Any]]:
+    def resources(self) -> dict[str, Callable[..., Any]]:
         """The resources of a `measure` job, from its recipe. None leaves one unset."""
+        asked_by = functools.cache(
+            lambda key: steps.sealed(work.recipe("measure", key))["resources"]
+        )
 
-        def resource(name: str) -> Callable[[Any], Any]:
-            def value(wildcards: Any) -> Any:
-                asked = steps.sealed(work.recipe("measure", wildcards.key))["resources"]
-                return asked.get(name, self._default_resource(name))
+        def resource(name: str) -> Callable[..., Any]:
+            def value(wildcards: Any, input: Any, attempt: int, threads: int) -> Any:
+                context = {"input": input, "attempt": attempt, "threads": threads}
+                default = self._default_resource(name, wildcards, context)
+                return measuring.resource(name, asked_by(wildcards.key), default)
 
             return value
 
         return {name: resource(name) for name in measuring.RESOURCE_NAMES}
 
-    def _default_resource(self, name: str) -> Any:
+    def _default_resource(self, name: str, wildcards: Any, context: dict[str, Any]) -> Any:
         """A rule's own resource hides the execution profile's default, so hand that on."""
-        defaults = self._workflow.resource_settings.default_resources
-        if defaults is None or name not in defaults or defaults[name].is_evaluable():
-            return measuring.FALLBACK_RESOURCES.get(name)
-        return defaults[name].value
+        defaults = self._workflow.resource_settings._parsed_default_resources
+        if name not in defaults:
+            return None
+        context = {**context, "rulename": "measure", "async_run": self._workflow.async_run}
+        return defaults[name].evaluate(wildcards, **context).value
 
     def started(self) -> None:
+        self._has_started = True
         self._planner.cache.save()
         self._progress.start()
 
@@ -164,8 +192,11 @@ def _resubmit_when_out_of_time() -> None:
     from snakemake.jobs import Job
 
     def restart_times(job: Any) -> int:
-        if job.rule.name == "measure" and steps.out_of_time_mark(job.wildcards.key).exists():
-            steps.out_of_time_mark(job.wildcards.key).unlink()
+        mark = steps.out_of_time_mark(job.wildcards.key) if job.rule.name == "measure" else None
+        # Listing the folder sees past what NFS remembers of it.
+        if mark and mark.parent.is_dir() and mark.name in os.listdir(mark.parent):
+            mark.unlink()
+            print("flatprof: a job ran out of time; another takes its last cases.", file=sys.stderr)
             return int(job.attempt)
         return int(job.rule.restart_times)
 

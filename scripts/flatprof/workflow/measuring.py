@@ -23,9 +23,17 @@ _SLURM_NAMES = {
     "mem_mb": "mem_mb",
     "cpus": "cpus_per_task",
 }
-RESOURCE_NAMES = (GPU_SLOTS, *_SLURM_NAMES.values(), "gres", "nodes", "tasks", "mpi", "slurm_extra")
-# Snakemake lets a rule leave any resource unset but these.
-FALLBACK_RESOURCES = {"mem_mb": 8000, "runtime": 60}
+RESOURCE_NAMES: tuple[str, ...] = (
+    GPU_SLOTS,
+    *_SLURM_NAMES.values(),
+    "gres",
+    "nodes",
+    "tasks",
+    "tasks_per_gpu",
+)
+RESOURCE_NAMES += ("mpi", "slurm_extra")
+# Snakemake lets a rule leave any resource unset but these. They limit only cluster jobs.
+_FALLBACK_RESOURCES = {"mem_mb": 8000, "runtime": 60}
 
 _CLUSTER_CASES_PER_JOB = 20
 _MOST_CLUSTER_JOBS = 200
@@ -42,7 +50,7 @@ def prepare(sweep: SweepPlan, run: str, *, locally: bool, dry_run: bool) -> Jobs
     """Write the jobs' recipes. None if no case is pending."""
     name, pending = sweep.source.name, sweep.pending()
     if not pending:
-        sweep.store.outcome(sweep.cases)
+        sweep.store.require_success(list(sweep.cases))
         return None
     for warning in sweep.warnings:
         print(printable(f"flatprof: warning: source '{name}': {warning}"), file=sys.stderr)
@@ -87,17 +95,26 @@ def _runnable_here(sweep: SweepPlan) -> list[Any]:
     return local_gpus(sweep.settings, place) if asked["gpus"] else []
 
 
+def resource(name: str, asked: Mapping[str, Any], default: Any) -> Any:
+    """A job's own request wins over the execution profile's default; extra flags add up."""
+    if name == "slurm_extra" and default and name in asked:
+        return f"{default} {asked[name]}"
+    return asked.get(name, _FALLBACK_RESOURCES.get(name) if default is None else default)
+
+
 def slurm_resources(asked: Mapping[str, Any]) -> dict[str, Any]:
     resources = {theirs: asked[ours] for ours, theirs in _SLURM_NAMES.items() if ours in asked}
     resources["nodes"] = asked.get("nodes", 1)
     extra = ["--exclusive"] if asked.get("exclusive") else []
     if "nodes" in asked:
-        # With `mpi` set the executor starts the job once, and leaves srun to the command.
-        resources |= {"mpi": "srun", "tasks": asked["nodes"]}
+        # Given any `mpi`, the executor starts the job once and leaves srun to the command. It
+        # refuses a true one for a single task, and takes `tasks` to be per GPU unless told.
+        resources |= {"mpi": "srun" if asked["nodes"] > 1 else 0, "tasks": asked["nodes"]}
+        resources["tasks_per_gpu"] = 0
     if asked["gpus"]:
         model = asked.get("gpu_model", "").replace(" ", "_")
         request = f"{model}:{asked['gpus']}" if model else str(asked["gpus"])
-        if re.fullmatch(r"\w*", model):
+        if re.fullmatch(r"[\w.]*", model):
             resources["gres"] = f"gpu:{request}"
         else:  # the executor refuses a hyphen in `gres`
             extra.append(f"--gpus-per-node={request}")
