@@ -8,10 +8,10 @@ rule measure:
         receipt="work/receipts/measure/{key}.json",
     log:
         "work/logs/measure/{key}.log",
-    resources:
-        **driver.resources(),
     conda:
         "../envs/flatprof.yaml"
+    resources:
+        **driver.resources(),
     shell:
         '"$FLATPROF_PYTHON" -P "$FLATPROF_JOB" measure {wildcards.key} 2> {log:q}'
 
@@ -29,3 +29,16 @@ checkpoint finish_sweep:
         "../envs/flatprof.yaml"
     shell:
         '"$FLATPROF_PYTHON" -P "$FLATPROF_JOB" sweep {wildcards.key} 2> {log:q}'
+
+
+# Stands for a source or profile that cannot be planned while other jobs must go on.
+rule planning_failed:
+    output:
+        receipt="work/receipts/plan/{key}.json",
+    log:
+        "work/logs/plan/{key}.log",
+    localrule: True
+    conda:
+        "../envs/flatprof.yaml"
+    shell:
+        "echo 'The cause is printed when the run ends.' > {log:q}; exit 1"

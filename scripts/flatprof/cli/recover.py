@@ -4,7 +4,6 @@ import argparse
 import shutil
 from pathlib import Path
 
-from flatprof import owners
 from flatprof.collecting.store import CaseStore
 from flatprof.planning import work
 from flatprof.workflow import runs
@@ -14,6 +13,13 @@ SNAKEMAKE_LEFTOVERS = (Path(".snakemake/locks"), Path(".snakemake/incomplete"))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "sweeps",
+        nargs="*",
+        type=Path,
+        metavar="FOLDER",
+        help="folders of cases; default: each one in measured/",
+    )
     parser.add_argument(
         "--force",
         action="store_true",
@@ -27,8 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
         mark.unlink(missing_ok=True)
     for folder in SNAKEMAKE_LEFTOVERS:
         shutil.rmtree(folder, ignore_errors=True)
-    if arguments.force:
-        for folder in work.MEASURED.glob("*/"):
-            CaseStore(folder).end_claims(lambda owner: owners.is_running(owner) is None)
+    for folder in arguments.sweeps or work.MEASURED.glob("*/"):
+        CaseStore(folder).tidy(force=arguments.force)
     print("Run snakemake again. It leaves to jobs that are still running the cases they hold.")
     return 0

@@ -4,6 +4,7 @@ import datetime
 import glob
 import os
 import shlex
+import signal
 import socket
 import sys
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from flatprof.collecting.process import Ending, Supervisor
 from flatprof.collecting.store import OUT, STDERR, STDOUT
 from flatprof.errors import FlatprofError, shorten
 
-_SETUP_FAILED = "setup-failed"
+_IN_SETUP = "in-setup"
 _CANNOT_RUN = (126, 127)  # a shell's statuses for a program that is missing or not executable
 _NOT_STORED = "Nothing was stored for the case; mend this and run again."
 
@@ -40,6 +41,8 @@ def attempt_case(
         except OSError as error:
             cause = f"cannot run '{argv[0]}' ({error.strerror}: {error.filename})"
             raise FlatprofError(place, cause, _NOT_STORED) from None
+        except ValueError as error:  # a NUL character, or "=" in a variable's name
+            raise FlatprofError(place, f"cannot run '{argv[0]}' ({error})", _NOT_STORED) from None
     _require_own_ending(ending, folder, argv[0], place)
     status, error_text = _verdict(ending, settings, folder)
     return {
@@ -57,29 +60,37 @@ def attempt_case(
 
 
 def _after_setup(argv: list[str], settings: Mapping[str, Any], folder: Path) -> list[str]:
-    """The arguments travel beside the shell text, as "$@", and never through it."""
-    lines = [settings["setup"]] if "setup" in settings else []
-    if "conda" in settings:
-        lines += ['hook=$("${CONDA_EXE:-conda}" shell.bash hook)', 'eval "$hook"']
-        lines += [f"conda activate {shlex.quote(settings['conda'])}"]
-    if not lines:
+    """The arguments travel beside the shell text, and never through it."""
+    steps = [settings["setup"]] if "setup" in settings else []
+    if conda := settings.get("conda"):
+        name = os.path.abspath(conda) if "/" in conda else conda
+        steps += ['hook=$("${CONDA_EXE:-conda}" shell.bash hook)', 'eval "$hook"']
+        steps += [f"conda activate {shlex.quote(name)}"]
+    if not steps:
         return argv
-    # `exec` drops the trap, so the mark is left only if the program never starts.
-    mark = f"touch {shlex.quote(str((folder / _SETUP_FAILED).absolute()))}"
-    script = [f"trap {shlex.quote(mark)} EXIT", "set -e", *lines, 'exec "$@"']
-    return ["bash", "-c", "\n".join(script), "flatprof", *argv]
+    mark = (folder / _IN_SETUP).absolute()
+    mark.touch()
+    script = [
+        # A sourced script would take "$@" for its own, and what it prints is no measurement.
+        'flatprof_argv=("$@"); set -e --; exec 9>&1 >&2',
+        *(f"eval {shlex.quote(step)}" for step in steps),
+        f"command -p rm {shlex.quote(str(mark))}",
+        'exec "${flatprof_argv[@]}" >&9 9>&-',
+    ]
+    return ["bash", "-c", "\n".join(script), "setup", *argv]
 
 
 def _require_own_ending(ending: Ending, folder: Path, program: str, place: str) -> None:
-    if ending.returncode == 0 and not (folder / _SETUP_FAILED).exists():
+    if (folder / _IN_SETUP).exists():
+        how = "timed out" if ending.timed_out else "failed"
+        cause = f"`setup` or `conda` {how}{_last_line(folder / STDERR)}"
+        raise FlatprofError(place, cause, _NOT_STORED)
+    if ending.returncode == 0:
         return
     said = _last_line(folder / STDERR)
     if ending.returncode in _CANNOT_RUN:
-        raise FlatprofError(
-            place, f"cannot run '{program}', or a program it needs{said}", _NOT_STORED
-        )
-    if (folder / _SETUP_FAILED).exists():
-        raise FlatprofError(place, f"`setup` or `conda` failed{said}", _NOT_STORED)
+        cause = f"cannot run '{program}', or a program it needs{said}"
+        raise FlatprofError(place, cause, _NOT_STORED)
     if "No space left on device" in said or "Disk quota exceeded" in said:
         raise FlatprofError(place, f"the disk is full{said}", _NOT_STORED)
 
@@ -89,6 +100,11 @@ def _verdict(ending: Ending, settings: Mapping[str, Any], folder: Path) -> tuple
         return "timeout", f"no end after {settings['timeout']} s"
     if ending.returncode:
         said = _last_line(folder / STDERR) or _last_line(folder / STDOUT)
+        if ending.returncode < 0:
+            return (
+                "failed",
+                f"signal {-ending.returncode} ({signal.strsignal(-ending.returncode)}){said}",
+            )
         return "failed", f"exit status {ending.returncode}{said}"
     for pattern in settings["outputs"]:
         if not glob.glob(f"**/{pattern}", root_dir=folder / OUT, recursive=True):

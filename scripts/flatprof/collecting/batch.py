@@ -3,23 +3,24 @@
 import contextlib
 import math
 import os
-import threading
+import shlex
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from flatprof import owners
 from flatprof.collecting import gpus
-from flatprof.collecting.allocation import seconds_left
 from flatprof.collecting.attempt import attempt_case
-from flatprof.collecting.process import Stopped, Supervisor, stopping_on_signals
+from flatprof.collecting.process import Stopped, StopRequest, Supervisor, stopping_on_signals
 from flatprof.collecting.store import CaseStore
 from flatprof.digest import file_digest, fingerprint
-from flatprof.errors import FlatprofError, counted
+from flatprof.errors import FlatprofError
+from flatprof.slurm import Allocation, allocation_of
 
 _SPARE_SECONDS = 5
+_RUN_AGAIN = "Run again to measure with its new content."
 
 
 def measure_batch(recipe: Mapping[str, Any], out_of_time_mark: Path) -> int:
@@ -43,14 +44,14 @@ def measure_batch(recipe: Mapping[str, Any], out_of_time_mark: Path) -> int:
 class Batch:
     """`recipe` is {source, folder, settings, cases, in_allocation}."""
 
-    def __init__(self, recipe: Mapping[str, Any], stop: threading.Event) -> None:
+    def __init__(self, recipe: Mapping[str, Any], stop: StopRequest) -> None:
         self.place = f"source '{recipe['source']}'"
         self.measured = 0
         self._recipe, self._settings, self._stop = recipe, recipe["settings"], stop
         self._store = CaseStore(Path(recipe["folder"]))
-        self._deadline = time.monotonic() + (
-            seconds_left() if recipe["in_allocation"] else math.inf
-        )
+        self._allocation = self._ask_slurm()
+        left_s = self._allocation.seconds_left if self._allocation else math.inf
+        self._deadline = time.monotonic() + left_s
         self._longest_s = 0.0
         self._checked_inputs: dict[str, list[int]] = {}
 
@@ -62,17 +63,20 @@ class Batch:
         waiting = deque(case for case in self._recipe["cases"] if not self._is_stored(case))
         if not waiting:
             return
-        owner, passed_over = owners.this_process(), 0
+        owner = owners.this_process(self._allocation.restarts if self._allocation else None)
+        passed_over = 0
         with (
             contextlib.closing(Supervisor(self._stop)) as supervisor,
             self._gpus(supervisor) as held,
         ):
+            environment = self._environment(held)
             while waiting:
                 if self.measured and self.is_out_of_time():
                     raise Stopped
                 case = waiting.popleft()
                 if attempt := self._store.claim(case["id"], owner):
-                    self._measure(case, attempt, held, supervisor)
+                    record = self._attempt(case, attempt, environment, supervisor)
+                    self._keep(attempt, record, held)
                     passed_over = 0
                 elif not self._is_stored(case):
                     # A job of an earlier, killed run is measuring it.
@@ -80,7 +84,7 @@ class Batch:
                     passed_over += 1
                     if passed_over >= len(waiting):
                         self._require_known_owners(waiting)
-                        supervisor.pause(2 if self._recipe["in_allocation"] else 0.2)
+                        supervisor.pause(5 if self._recipe["in_allocation"] else 0.2)
 
     def _is_stored(self, case: Mapping[str, Any]) -> bool:
         return self._store.is_stored(case["id"])
@@ -93,48 +97,65 @@ class Batch:
         elif in_allocation:
             # SLURM chose these. Its name for a model need not be part of the GPU's own name.
             expected, visible = self._settings.get("expect_gpu"), gpus.visible_gpus()
-            yield gpus.suitable(visible, count, expected, self.place) if expected else visible
+            if expected:
+                gpus.suitable(visible, max(count, len(visible)), expected, self.place)
+            yield visible
         else:
             with gpus.holding(
                 local_gpus(self._settings, self.place), count, supervisor.pause
             ) as held:
                 yield held
 
-    def _measure(
-        self, case: Mapping[str, Any], attempt: Path, held: list[gpus.Gpu], supervisor: Supervisor
-    ) -> None:
-        environment = dict(os.environ)
-        if not self._recipe["in_allocation"] and not self._recipe.get("any_device"):
-            environment = gpus.restricted_to(held, environment)
+    def _environment(self, held: list[gpus.Gpu]) -> dict[str, str]:
+        if self._recipe["in_allocation"] or self._recipe.get("any_device"):
+            return {**(self._allocation.variables if self._allocation else {}), **os.environ}
+        return gpus.restricted_to(held, os.environ)
+
+    def _attempt(
+        self, case: Mapping[str, Any], attempt: Path, env: Mapping[str, str], supervisor: Supervisor
+    ) -> dict[str, Any]:
         try:
-            self._require_unchanged(case["inputs"])
-            record = attempt_case(
-                case, self._settings, attempt, environment, supervisor, self.place
-            )
-        except (Stopped, FlatprofError):
-            self._store.discard(attempt)
+            if changed := self._changed_input(case):
+                cause = f"this input of {self.place} changed after the run was planned"
+                raise FlatprofError(changed, cause, _RUN_AGAIN)
+            record = attempt_case(case, self._settings, attempt, env, supervisor, self.place)
+            # SLURM may end the ranks on other nodes well before this job hears of it.
+            if record["status"] != "ok" and (job := self._ask_slurm()) and job.state != "RUNNING":
+                raise Stopped
+            if changed := self._changed_input(case):
+                kept = self._store.move_aside(attempt)
+                cause = f"this input of {self.place} changed while a case ran (its files: {kept})"
+                raise FlatprofError(changed, cause, _RUN_AGAIN)
+        except BaseException:
+            self._store.give_up(attempt)
             raise
-        record["gpus"] = [{"index": gpu.index, **gpu.environment} for gpu in held]
-        self._store.keep(attempt, record)
+        return record
+
+    def _keep(self, attempt: Path, record: dict[str, Any], held: list[gpus.Gpu]) -> None:
+        devices = [{"index": gpu.index, **gpu.environment} for gpu in held]
+        self._store.keep(attempt, {**record, "gpus": devices})
         self.measured += 1
         self._longest_s = max(self._longest_s, record["elapsed_s"])
 
-    def _require_unchanged(self, inputs: Mapping[str, str]) -> None:
-        for path, digest in inputs.items():
+    def _ask_slurm(self) -> Allocation | None:
+        job = os.environ.get("SLURM_JOB_ID")
+        return allocation_of(job) if job and self._recipe["in_allocation"] else None
+
+    def _changed_input(self, case: Mapping[str, Any]) -> str | None:
+        for path, digest in case["inputs"].items():
             current = fingerprint(path)
             if self._checked_inputs.get(path) != current and file_digest(path) != digest:
-                cause = f"this input of {self.place} changed after the run was planned"
-                raise FlatprofError(path, cause, "Run again to measure with its new content.")
+                return str(path)
             self._checked_inputs[path] = current
+        return None
 
-    def _require_known_owners(self, waiting: deque[Any]) -> None:
+    def _require_known_owners(self, waiting: Iterable[Mapping[str, Any]]) -> None:
         """Waiting for a process on another host, outside SLURM, might never end."""
-        ids = {case["id"] for case in waiting}
-        for link, owner in self._store.claims().items():
-            is_awaited = link.name.partition(".")[0] in ids
-            if is_awaited and owners.is_running(owner) is None:
-                cause = f"{counted(len(ids), 'case')} may be running in {owners.describe(owner)}"
-                remedy = "Run again later or, if that has ended: flatprof recover --force"
+        for owner in {name for case in waiting for name in self._store.holders(case["id"])[-1:]}:
+            if owners.is_running(owner) is None:
+                cause = f"a case may be running in {owners.describe(owner)}"
+                command = shlex.join(["flatprof", "recover", "--force", str(self._store.folder)])
+                remedy = f"Run again later or, if that has ended: {command}"
                 raise FlatprofError(self.place, cause, remedy)
 
 

@@ -17,6 +17,7 @@ from flatprof.errors import FlatprofError, counted, listing
 NVIDIA_VARIABLE = "CUDA_VISIBLE_DEVICES"
 AMD_VARIABLE = "ROCR_VISIBLE_DEVICES"
 HIP_VARIABLE = "HIP_VISIBLE_DEVICES"
+DEVICE_VARIABLES = (NVIDIA_VARIABLE, AMD_VARIABLE, HIP_VARIABLE)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def visible_gpus() -> list[Gpu]:
         inner = HIP_VARIABLE if HIP_VARIABLE in os.environ else NVIDIA_VARIABLE
         # SLURM may set all of these to the same devices; the outermost is then enough.
         return _narrowed(gpus, AMD_VARIABLE if AMD_VARIABLE in os.environ else inner)
-    for variable in (NVIDIA_VARIABLE, AMD_VARIABLE, HIP_VARIABLE):
+    for variable in DEVICE_VARIABLES:
         if indices := _listed(variable):
             return [Gpu(variable, index, f"{variable}-{index}", {}) for index in indices]
     return []
@@ -109,16 +110,21 @@ def _amd_gpus() -> list[Gpu]:
     return gpus
 
 
+def is_named(name: str, expected: str) -> bool:
+    """Whole words only: an A100 is no A10, nor an L40S an L40. But rtx4090 finds "RTX 4090"."""
+    words, wanted = (re.findall(r"[^\W_]+", text.lower()) for text in (name, expected))
+    runs = {"".join(words[start:end]) for end in range(len(words) + 1) for start in range(end)}
+    return runs.issuperset(wanted)
+
+
 def suitable(gpus: Sequence[Gpu], count: int, expected: str | None, place: str) -> list[Gpu]:
-    """The GPUs whose name holds the `expected` text. Fewer than `count` is an error."""
-
-    def letters(text: str) -> str:
-        return re.sub(r"[\W_]", "", text.lower())
-
-    matching = [gpu for gpu in gpus if letters(expected or "") in letters(gpu.name)]
+    """The GPUs whose name holds the `expected` words. Fewer than `count` is an error."""
+    matching = [gpu for gpu in gpus if is_named(gpu.name, expected or "")]
     if len(matching) >= count:
         return matching
-    needed = counted(count, "GPU") + (f" with '{expected}' in the name" if expected else "")
+    needed = counted(count, "GPU") + (
+        f" with the word '{expected}' in the name" if expected else ""
+    )
     found = listing(gpu.name or "an unnamed GPU" for gpu in gpus) or "none"
     remedy = (
         "Run where there are such GPUs (on SLURM: --profile envs/slurm), or change `resources`"
@@ -129,10 +135,9 @@ def suitable(gpus: Sequence[Gpu], count: int, expected: str | None, place: str) 
 
 def restricted_to(gpus: Sequence[Gpu], environment: Mapping[str, str]) -> dict[str, str]:
     """The environment in which a program sees only these GPUs."""
-    variables = (NVIDIA_VARIABLE, AMD_VARIABLE, HIP_VARIABLE)
     if not gpus:
-        return {**environment, **dict.fromkeys(variables, "")}
-    others = {name: value for name, value in environment.items() if name not in variables}
+        return {**environment, **dict.fromkeys(DEVICE_VARIABLES, "")}
+    others = {name: value for name, value in environment.items() if name not in DEVICE_VARIABLES}
     # CUDA numbers GPUs by speed unless told otherwise; nvidia-smi numbers them by bus.
     order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if gpus[0].environment else {}
     return {**others, **order, gpus[0].variable: ",".join(gpu.index for gpu in gpus)}

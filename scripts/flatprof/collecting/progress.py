@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from flatprof.collecting.store import CaseStore
 from flatprof.errors import FlatprofError
@@ -26,7 +26,7 @@ class _Watched:
     pending: set[str]
     ended: int = 0
     failed: int = 0
-    started: float | None = field(default=None)
+    started: float | None = None
 
     def news(self) -> str | None:
         ended = self.pending & self.store.stored_ids()
@@ -69,9 +69,11 @@ class Progress:
             self._thread.join()
 
     def _follow(self) -> None:
-        stopping = False
+        stopping, start = False, time.monotonic()
         while not stopping:
-            stopping = self._stop.wait(_INTERVAL_SECONDS)
+            # Ever more slowly, so that a night's sweep does not fill the log.
+            interval_s = (time.monotonic() - start) / 20
+            stopping = self._stop.wait(min(max(interval_s, _INTERVAL_SECONDS), 60))
             for sweep in self._sweeps:
                 try:
                     if line := sweep.pending and sweep.news():
