@@ -81,6 +81,7 @@ def viewer(chromium, tmp_path):
 
     with chromium.new_context(offline=True) as context:
         context.route(lambda url: not url.endswith("/report.html"), refuse)
+        context.set_default_timeout(120_000)  # other tests may be using every core
         page = context.new_page()
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(str(error)))

@@ -84,8 +84,11 @@ def test_hostile_text_stays_text(viewer, made_up, text):
         return made_up(rows, meta={text: text}, export={"quicktune": {}})
 
     page = viewer.show(profile(2), profile(1), charts=3)
+    page.eval_on_selector(
+        "#curves .plot", "plot => Plotly.Fx.hover(plot, [{curveNumber: 0, pointNumber: 0}])"
+    )
     assert page.locator("img, a[href=x], .plot a").count() == 0
     for place in ("#change td", "#trace td", "#curves h3", "#coverage td", ".xtitle"):
         assert text in texts(page, place), place
-    for place in ("header", "#findings li", "#lists h3", "#curves .legendtext"):
+    for place in ("header", "#findings li", "#lists h3", "#curves .legendtext", ".hovertext"):
         assert text[:24] in "".join(texts(page, place)), place

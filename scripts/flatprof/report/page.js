@@ -84,7 +84,12 @@ const DRAW = {
     figure.querySelector(".remarks").textContent = view.notes.join(" ");
     return plot(figure, view.lines.map((line, index) => curveTrace(line, index, view)), {
       xaxis: axis(view.size, scale(view.lines.flatMap((line) => line.x))),
-      yaxis: axis(chart.figure, { rangemode: "tozero", ...scale(view.lines.flatMap((line) => line.y)) }),
+      yaxis: axis(chart.figure, {
+        ...scale(view.lines.flatMap((line) => line.y)),
+        rangemode: "tozero",
+        exponentformat: "none",
+        separatethousands: true,
+      }),
       showlegend: view.lines.length > 1,
       legend: { title: { text: plain(view.legend), side: "top", font: { size: 11 } } },
     });

@@ -66,10 +66,10 @@ def _ranking(frame: Frame, rows: Ints) -> Ranking:
     means = np.where(np.isnan(means) & (counts == 1), times, means)
     names = group_ids([frame.text["op"].codes[rows]], len(rows))
     first = rows[first_rows(names)]
-    # A median times a count is not a total, so without means the names go by one execution.
-    is_counted = bool(np.isfinite(counts * means).all())
     longest = np.zeros(len(first))
     with np.errstate(invalid="ignore"):
+        # A median times a count is not a total, so without means names go by one execution.
+        is_counted = bool(np.isfinite(counts * means).all())
         np.maximum.at(longest, names, maxima if is_counted else times)
     totals = np.bincount(names, counts * means) if is_counted else longest
     launches = np.bincount(names, np.nan_to_num(counts))
