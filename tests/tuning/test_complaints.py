@@ -25,7 +25,9 @@ def test_2414_long_measurement_lists_are_streamed_and_not_kept(debug):
 
 
 def test_2259_a_chip_is_one_device_with_or_without_its_features(made, debug, tmp_path, capsys):
-    assert set(read("rocmlir", made / "winners_four_generations.tsv").table.device) == {"gfx942"}
+    where = {"device": "gfx942:sramecc+:xnack-"}
+    winners = read("rocmlir", made / "winners_four_generations.tsv", where=where).table
+    assert list(winners.device) == ["gfx942"] * 4
     (tmp_path / "x.qt").write_text("a\n")
     data = debug({1: {"a": 3, "b": 4}}, Chip="gfx950")
     arguments = ["--qt-file", tmp_path / "x.qt", "--data", data, "--arch", "gfx950:sramecc+:xnack-"]

@@ -44,6 +44,12 @@ def test_one_list_across_real_gpus_from_times(corpus, quicktune):
     assert list(found.lists) == ["quicktune.qt"]
 
 
+def test_real_ckprofiler_instances(corpus, quicktune):
+    data = source("ck", corpus / "ck" / "stdout" / "superbench_gemm_splitk.txt")
+    assert "KBatch" in quicktune(source=data).listed[0]
+    assert quicktune(source=data, exclude_split_k=True).omitted == {"split-K": 14}
+
+
 def test_speeds_are_normalized_per_problem(debug, quicktune):
     speeds = {1: {"a": 1000, "b": 900}, 2: {"a": 1, "b": 2}}
     found = quicktune(debug(speeds), size=1)

@@ -89,6 +89,12 @@ def test_winners_of_every_generation(made):
     assert [params.get("numCU") for params in table.params] == [None, 304, 304, 304]
 
 
+def test_winners_with_decimal_commas(made, tmp_path):
+    text = (made / "winners_four_generations.tsv").read_text()
+    (tmp_path / "w.tsv").write_text(text.replace("\t", ";").replace(".", ","))
+    assert list(read("rocmlir", tmp_path).table.tflops[2:]) == [212.5, 301.25]
+
+
 def write_winners(path, arch="gfx942"):
     header = "# arch\tnumCUs\ttestVector\tperfConfig\tTFlops (full)"
     path.write_text(f"{header}\n# commit: abc\n### failed\n{arch}\t304\t{PROBLEM}\t{CONFIG}\t2\n")
@@ -123,7 +129,12 @@ def test_driver_outputs_of_unknown_problems_are_kept_apart(made, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "end"), [("driver_stdout.txt", b"2.41"), ("gemm_v2_indexed.tsv.debug", b"\t205.")]
+    ("name", "end"),
+    [
+        ("driver_stdout.txt", b"2.41"),
+        ("winners_four_generations.tsv", b"\t21"),
+        ("gemm_v2_indexed.tsv.debug", b"\t205."),
+    ],
 )
 def test_a_number_that_was_cut_short_is_refused(made, tmp_path, name, end):
     (tmp_path / name).write_bytes((made / name).read_bytes().partition(end)[0] + end)

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from flatprof.build import direct
+from flatprof.collecting.here import measure_here
+from flatprof.config.model import Source
 from support.gpus import pretend_gpus
 
 STAND_INS = Path(__file__).with_name("stand_ins")
@@ -83,3 +86,16 @@ def test_as_a_source_it_is_scored_in_the_profile(lab):
     assert list(live.variant[:3]) == [CONFIG(10), INAPPLICABLE, CRASHING]
     judged = lab.flatprof("quicktune", "--input-dir", profile, "--data", profile)
     assert "1.0000" in judged.output
+
+
+def test_a_collected_tuning_run_counts_once_and_keeps_its_failures(tmp_path):
+    collect = {
+        "command": [str(STAND_INS / "tuningRunner"), "--config={problem}", "-o", "{out}/gemm.tsv"],
+        "matrix": {"problem": ["-t f16 -transA 0 -transB 0 -g 1 -m 2 -k 3 -n 4", "-t f16 -g 1"]},
+        "resources": {"gpus": 0},
+    }
+    sweep = measure_here(Source("s", "rocmlir", collect=collect), tmp_path, quiet=True)
+    with direct.collected(sweep) as files:
+        frame = direct.rows_of(files).frame
+    assert frame.text["status"].to_arrow().to_pylist() == ["ok", "failed"]
+    assert frame.params_at(1) == {"problem": "-t f16 -g 1"}

@@ -13,7 +13,8 @@ from flatprof.formats.base import InputFile, Reading
 from flatprof.formats.rocmlir import methods
 from flatprof.formats.rocmlir.ops import GROUPS, HARDWARE, OPERATIONS, Field, chip
 from flatprof.formats.rocmlir.sections import Section, sections
-from flatprof.reading.delimited import Block
+from flatprof.formats.rocmlir.text import HARMLESS_CUT_LENGTH, cut_short
+from flatprof.reading.block import Block
 from flatprof.reading.header import Layout
 from flatprof.table.columns import as_mask, map_distinct
 from flatprof.table.params import encode_params
@@ -32,7 +33,6 @@ _NO_SPEED = ("", "NaN", "nan", "N/A")
 # Some revisions write O's value after X, under a header that names O last.
 _SHIFTED = ("DilationH", "DilationW", "StrideH", "StrideW", "PaddingH", "PaddingW", "O")
 _FULL_PRECISION_LENGTH = 15
-_HARMLESS_CUT_LENGTH = 10
 
 LAYOUT = Layout(
     is_header=lambda names: "PerfConfig" in names and bool({"TFlops", "DataType"} & set(names)),
@@ -153,6 +153,5 @@ def _refuse_cut_speed(block: Block, longest: int) -> None:
     table = block.table
     if table.ends_in_line_break or table.names[-1] != "TFlops" or longest < _FULL_PRECISION_LENGTH:
         return
-    if len(block["TFlops"][-1].as_py()) < _HARMLESS_CUT_LENGTH:
-        remedy = "Restore the file or, if the row is whole, end it with a line break."
-        raise block.error(len(block) - 1, "TFlops", "and the file seems cut short there", remedy)
+    if len(last := block["TFlops"][-1].as_py()) < HARMLESS_CUT_LENGTH:
+        raise cut_short(table.place_of(block.first_row + len(block) - 1), last)

@@ -9,8 +9,8 @@ from flatprof.errors import FlatprofError, shorten
 from flatprof.formats.base import InputFile, Reading
 from flatprof.formats.rocmlir import methods
 from flatprof.formats.rocmlir.ops import chip
-from flatprof.formats.rocmlir.problems import parse_problem
-from flatprof.reading.streams import line_blocks
+from flatprof.formats.rocmlir.problems import Problem, parse_problem
+from flatprof.formats.rocmlir.text import cut_short, placed_lines
 from flatprof.table.params import params_json
 from flatprof.table.schema import measurements
 
@@ -49,20 +49,14 @@ def _results(
     file: InputFile, reading: Reading, strict: bool = True
 ) -> Iterator[tuple[str, str, str]]:
     """Each config with what follows it, and its place."""
-    number = 0
-    for block in line_blocks(file.path):
-        for line in block.decode().removesuffix("\n").split("\n"):
-            number += 1
-            place = f"{file.path}, line {number}"
-            if not (match := _LINE.fullmatch(line)):
-                reading.skip("lines that are not a config and its time", bool(line.strip()))
-                continue
-            result = match[2].strip()
-            if strict and not block.endswith(b"\n") and not _WHOLE_TIME.fullmatch(result):
-                cause = f"the file seems cut short, at '{shorten(result, 40)}'"
-                remedy = "Restore the file or, if the line is whole, end it with a line break."
-                raise FlatprofError(place, cause, remedy)
-            yield match[1], result, place
+    for place, line, is_ended in placed_lines(file.path):
+        if not (match := _LINE.fullmatch(line)):
+            reading.skip("lines that are not a config and its time", bool(line.strip()))
+            continue
+        result = match[2].strip()
+        if strict and not is_ended and not _WHOLE_TIME.fullmatch(result):
+            raise cut_short(place, result)
+        yield match[1], result, place
 
 
 def _timing(config: str, result: str, place: str) -> _Timing:
@@ -74,13 +68,24 @@ def _timing(config: str, result: str, place: str) -> _Timing:
     return _Timing(config, "ok", float(result))
 
 
+def _problem(file: InputFile) -> Problem | None:
+    text = file.case_values.get("problem") or file.options.get("problem")
+    try:
+        return parse_problem(str(text), f"the problem of {file.name}") if text else None
+    except FlatprofError:
+        # A bad problem string may be why the case failed, and must not fail the build too.
+        if file.case and file.case["status"] != "ok":
+            return None
+        raise
+
+
 def _add(file: InputFile, reading: Reading, timings: Sequence[_Timing]) -> None:
     """The output names no problem, so that comes from the case or the source's options."""
     values = dict(file.case_values)
     is_validation = values.pop("perf_config", None) is not None
     arch = values.pop("arch", None) or file.device
-    text = values.pop("problem", None) or file.options.get("problem")
-    problem = parse_problem(str(text), f"the problem of {file.name}") if text else None
+    if problem := _problem(file):
+        values.pop("problem", None)
     if not (problem or file.case):
         # Two outputs may be of any two problems, so their times must not be compared.
         values["output"] = file.name

@@ -19,6 +19,7 @@ LEGACY_COLUMNS = (
 )
 NINE_FIELDS = re.compile(r"[0-9]+(?:,[0-9]+){8}")
 
+_SUFFIX = re.compile(r"\.qt$", re.IGNORECASE)
 _LEGACY_LAYOUT = Layout(lambda names: LEGACY_COLUMNS[0] in names, known=LEGACY_COLUMNS)
 _ONE_COLUMN_HEADERS = ("perfconfig", "config", "variant")
 _SWITCHES = {"true": "1", "false": "0"}
@@ -50,7 +51,7 @@ def find_lists(path: Path) -> list[Path]:
     """The file itself, or the lists in a folder."""
     if not path.is_dir():
         return [path]
-    found = [file for file in sorted(path.iterdir()) if plain_name(file.name).endswith(".qt")]
+    found = [file for file in sorted(path.iterdir()) if _SUFFIX.search(plain_name(file.name))]
     if not found:
         raise FlatprofError(path, "it holds no .qt file", "Name a list, or a folder of lists.")
     return found
@@ -61,7 +62,7 @@ def read_list(path: Path, in_data: Mapping[str, Collection[str]] | None = None) 
     in_data = in_data or {}
     scope: dict[str, str] = {}
     rest = []
-    for part in plain_name(path.name).removesuffix(".qt").split("."):
+    for part in _SUFFIX.sub("", plain_name(path.name)).split("."):
         for column, pattern in _KNOWN_NAMES.items():
             value = canonical_dtype(part) if column == "dtype" else part
             known = {name_part(name): name for name in in_data.get(column, ())}

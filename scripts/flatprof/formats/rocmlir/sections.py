@@ -18,7 +18,7 @@ class Section(Delimited):
         super().__init__(path, layout)
 
     def _read_header(self) -> Header:
-        return self._found
+        return self._checked(self._found)
 
     def _row_blocks(self) -> Iterator[bytes]:
         return self._texts

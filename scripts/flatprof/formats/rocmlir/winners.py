@@ -6,13 +6,16 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import pyarrow as pa
+
 from flatprof.errors import FlatprofError, counted, shorten
 from flatprof.formats.base import InputFile, Reading
 from flatprof.formats.rocmlir import methods
 from flatprof.formats.rocmlir.ops import chip
 from flatprof.formats.rocmlir.problems import parse_problem
+from flatprof.formats.rocmlir.text import HARMLESS_CUT_LENGTH, cut_short, placed_lines
 from flatprof.reading.header import Header, Layout, find_header
-from flatprof.reading.streams import lines
+from flatprof.reading.numbers import uses_decimal_commas
 from flatprof.table.params import params_json, typed
 from flatprof.table.schema import measurements
 
@@ -29,14 +32,17 @@ LAYOUT = Layout(
 def read_winners(file: InputFile, reading: Reading) -> None:
     header: Header | None = None
     rows = []
-    for number, line in lines(file.path):
+    for place, line, is_ended in placed_lines(file.path):
         if "vector" in line.lower() and (found := find_header([line], LAYOUT)):
             header = found
         elif line.startswith("###"):
             reading.skip("error lines of the tuner")
         elif header and not line.startswith("#") and line.strip(f" {header.delimiter}"):
-            place = f"{file.path}, line {number}"
-            rows.append(_row(_cells(line, header, place), place))
+            cells = _cells(line, header, place)
+            may_be_cut = not is_ended and header.names[-1] == "tflops"
+            if may_be_cut and len(cells["tflops"]) < HARMLESS_CUT_LENGTH:
+                raise cut_short(place, cells["tflops"])
+            rows.append(_row(cells, place))
     if untimed := sum(row["status"] == "untimed" for row in rows):
         reading.notes.append(f"No speed is given for {counted(untimed, 'winner')}")
     if rows:
@@ -76,7 +82,8 @@ def _row(cells: Mapping[str, str], place: str) -> dict[str, Any]:
 def _speed(cell: str, place: str) -> float | None:
     if cell.lower() in _NOTHING:
         return None
-    speed = typed(cell)
+    has_decimal_comma = "," in cell and uses_decimal_commas({"TFlops": pa.array([cell])})
+    speed = typed(cell.replace(",", ".") if has_decimal_comma else cell)
     if type(speed) not in (int, float) or not 0 <= speed < math.inf:
         cause = f"column 'TFlops' holds '{shorten(cell, 40)}', which is not a speed"
         raise FlatprofError(place, cause, "Write a number with a decimal point, or nothing.")
