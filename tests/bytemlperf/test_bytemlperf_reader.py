@@ -162,6 +162,29 @@ def test_a_misaligned_twin_is_refused(reports):
         reports.read()
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", HEADER + "Total,,,,,4,8,1.5\n", "no measurement"),
+        ("a.csv", HEADER.replace(",latency(us)", "") + "X,exp,torch,llm,half,4,8\n", "is missing"),
+        ("a.jsonl", '# run 2\n{"op_name": "exp", "targets": {}}\n', "line 1"),
+    ],
+)
+def test_an_edited_report_among_good_ones_is_an_error(reports, name, text, message):
+    reports.results()
+    reports.write(name, text)
+    with pytest.raises(FlatprofError, match=message):
+        reports.read()
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+@pytest.mark.parametrize("names", [("M", "K", "N"), ("batch_size", "dim_size", "k")])
+def test_the_case_of_a_twins_header_does_not_matter(reports, case, names):
+    header = f"sku_name,op_name,provider,{','.join(names)},latency(us)"
+    reports.write("a.csv", f"{case(header)}\nX,op,torch,1,2,3,1.5\n")
+    assert reports.read().table["params"][0] == dict(zip(names, (1, 2, 3), strict=True))
+
+
 def test_a_report_cut_anywhere_is_never_passed_over(reports):
     reports.results(name="whole/result-half.json")
     text = json.dumps(json.loads(reports.results().read_text()))

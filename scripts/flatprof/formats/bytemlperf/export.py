@@ -111,7 +111,9 @@ def _cells(job: Exporting, rows: Ints, op: str) -> list[pa.Array]:
 def _write_file(path: Path, sku: str, op: str, cells: list[pa.Array]) -> None:
     *problem, latency = cells
     labels = {"op_name": op, "sku_name": sku, "owner": "torch", "perf_mode": "host"}
-    constants = [as_spreadsheet_text(constant_text(label, len(latency))) for label in labels.values()]
+    constants = [
+        as_spreadsheet_text(constant_text(label, len(latency))) for label in labels.values()
+    ]
     with path.open("wb") as stream:
         write_header(stream, [*labels, "dtype", *COLUMNS[op].names.split(), "latency"], _LINE_END)
         if len(latency):

@@ -13,6 +13,7 @@ from flatprof.reading.documents import read_json
 from flatprof.reading.header import find_header
 
 _RESULTS_NAME = re.compile(r"result-.*\.json")
+_FOLDER_DEPTHS = {"results": 1, "jsonl": 2, "csv": 2}
 _ENVIRONMENT_KEYS = {
     "device": "device_name",
     "driver": "driver_version",
@@ -23,7 +24,7 @@ _ENVIRONMENT_KEYS = {
 
 def recognise(sample: Sample) -> str | None:
     text = sample.text.lstrip()
-    if not text.startswith("{"):
+    if not (text.startswith("{") or sample.name.endswith((".json", ".jsonl"))):
         if find_header(sample.lines, LAYOUT):
             return "csv"
     elif _has_two(text, "Operator", "Device Info", "Performance"):
@@ -90,4 +91,6 @@ FORMAT = Format(
     suffixes=(".json", ".jsonl", ".csv"),
     leave_out=leave_out,
     path_context=folder_names,
+    usual_export="bytemlperf",
+    folder_depth=lambda view: _FOLDER_DEPTHS.get(view, 0),
 )

@@ -1,7 +1,7 @@
 """The later generations of reports: JSON Lines, one record for each case."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -31,7 +31,7 @@ class Targets(msgspec.Struct, gc=False):
 
 
 class Record(msgspec.Struct, gc=False):
-    op_name: str
+    op_name: Annotated[str, msgspec.Meta(min_length=1)]
     arguments: dict[str, Any]
     targets: Targets
     sku_name: str | None = None

@@ -31,12 +31,14 @@ _TARGETS = (_LATENCY, _RANK_LATENCIES, _TFLOPS, _MEMORY_GBPS, _ALGO_GBPS, *_UNIT
 
 
 def _is_header(names: Sequence[str]) -> bool:
-    return _LATENCY in names and ("op_name" in names or "task_name" in names)
+    if "op_name" in names:
+        return "sku_name" in names and (_LATENCY in names or "arg_type" in names)
+    return "task_name" in names and (_LATENCY in names or "arg_type" in names)
 
 
 LAYOUT = Layout(
     _is_header,
-    known=(*_LABELS, *_WORDS, "k", *_SIZES, *_TARGETS),
+    known=(*_LABELS, *_WORDS, *_SIZES, *_TARGETS),
     text=(*_LABELS, *_WORDS, "kernels"),
 )
 
@@ -48,9 +50,11 @@ def folder_names(path: Path) -> dict[str, list[str]]:
 
 def read_twin(file: InputFile, reading: Reading) -> None:
     table = Delimited(file.path, LAYOUT)
-    arguments = [
-        name for name in table.names if name and name not in _LABELS and not _is_target(name)
-    ]
+    arguments = {
+        name: name for name in table.names if name and name not in _LABELS and not _is_target(name)
+    }
+    if "K" in arguments and "dim_size" in arguments:
+        arguments["k"] = arguments.pop("K")  # of topk; a header's case is not relied on
     for block in table.blocks():
         _refuse_misaligned(block)
         if "op_name" in block:
@@ -63,11 +67,11 @@ def read_twin(file: InputFile, reading: Reading) -> None:
                     "A ByteMLPerf CSV of 2025 names only its first row's arguments. "
                     "If the rows have different ones, read the JSON Lines report instead."
                 )
-        latency_us = _floats(block, _LATENCY)
+        latency_us = block.numbers(_LATENCY).to_numpy(zero_copy_only=False)
         gbps = _floats(block, _MEMORY_GBPS if _MEMORY_GBPS in block else _ALGO_GBPS)
         rows = record_rows(
             ops,
-            {name: _as_json_list(block[name]) for name in arguments},
+            {name: _as_json_list(block[column]) for name, column in arguments.items()},
             device=devices,
             variant=providers,
             method=_methods(block, devices, latency_us),
@@ -99,6 +103,9 @@ def _as_json_list(cells: pa.StringArray) -> pa.StringArray:
 
 
 def _refuse_misaligned(block: Block) -> None:
+    op_column = "op_name" if "op_name" in block else "task_name"
+    if (row := pc.index(block[op_column], "").as_py()) >= 0:
+        raise block.error(row, op_column, "so the row is no measurement", "Remove the row.")
     for name in filter(block.__contains__, (*_WORDS, *_SIZES)):
         is_number = pc.match_substring_regex(block[name], NUMBER)
         is_word = pc.match_substring_regex(block[name], "^[A-Za-z]")

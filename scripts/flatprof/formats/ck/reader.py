@@ -22,6 +22,7 @@ from flatprof.table.schema import measurements
 Verdict = tuple[str, str | None]
 
 _OK: Verdict = ("ok", None)
+_RESULTS_KEYS = (("timestamp", "stats", "skipped"), ("operation", "returncode"))
 _PARTLY_KNOWN = (
     "ckProfiler's output alone does not give the whole problem, so different problems may share "
     "a key. Give the command line in `options.command`, or on a line above each run."
@@ -44,8 +45,8 @@ class LegacyResults(msgspec.Struct):
 
 
 def recognise(sample: Sample) -> str | None:
-    if sample.text.lstrip().startswith("{"):
-        is_ours = '"stats"' in sample.text and '"timestamp"' in sample.text
+    if sample.text.lstrip().startswith("{") or sample.name.endswith(".json"):
+        is_ours = any(all(f'"{key}"' in sample.text for key in keys) for keys in _RESULTS_KEYS)
         if is_ours or sample.name == "profiler_results.json":
             return "results"
     return "output" if any(map(is_telling, sample.lines)) else None
@@ -221,4 +222,5 @@ FORMAT = Format(
     },
     sweep=SWEEP,
     read_failure=read,
+    usual_export="ck",
 )
