@@ -6,6 +6,7 @@ from typing import Any
 
 from flatprof.formats.base import Format, InputFile, Reading, Sample
 from flatprof.formats.table import containers
+from flatprof.formats.table.cells import Cells
 from flatprof.formats.table.names import COLUMNS, Naming
 from flatprof.formats.table.rows import as_measurements
 from flatprof.reading.header import folded
@@ -17,7 +18,7 @@ _USUAL_NAMES = {
 
 
 def recognise(sample: Sample) -> str | None:
-    naming = Naming(getattr(sample, "options", {}).get("columns", {}))
+    naming = Naming(sample.options.get("columns", {}))
     return containers.identify(sample, naming.layout)[0]
 
 
@@ -25,6 +26,12 @@ def read(file: InputFile, reading: Reading) -> None:
     naming = Naming(file.options.get("columns", {}))
     for cells in containers.READERS[file.view](file.path, naming.layout, reading):
         reading.add(as_measurements(cells, naming, file))
+        if cells.length and cells.untyped and _ends_in_total(cells):
+            reading.notes.append("The last row looks like a total, and was read as a measurement.")
+
+
+def _ends_in_total(cells: Cells) -> bool:
+    return bool(next(iter(cells.columns.values()))[-1].as_py().lower() == "total")
 
 
 def guess_options(sample: Sample) -> Mapping[str, Any]:

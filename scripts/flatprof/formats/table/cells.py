@@ -13,6 +13,13 @@ from flatprof.reading.numbers import NUMBER, why_not_a_number
 from flatprof.table.columns import Floats, map_distinct
 
 _NO_NUMBER = pa.array(["", "-", "na", "n/a", "none", "null"])
+_MICROSECONDS_IN = {"ns": 1e-3, "ms": 1e3, "s": 1e6}
+
+
+def as_microseconds(times: Floats, unit: str) -> Floats:
+    """Rounded to a femtosecond, so that 3.87532 ms is 3875.32 and not 3875.3199999999997."""
+    with np.errstate(over="ignore"):
+        return times if unit == "us" else np.round(times * _MICROSECONDS_IN[unit], 9)
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class Cells:
     length: int
     place_of: Callable[[int], str]
     untyped: bool = False  # whether numbers are written as text
+    capitalised: bool = False  # whether the header writes all the table's own names with capitals
     as_json: Collection[str] = ()  # columns of nested or mixed values, held as JSON text
 
     def text(self, name: str | None) -> pa.StringArray:

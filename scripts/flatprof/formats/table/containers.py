@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ def identify(sample: Sample, layout: Layout) -> tuple[str | None, list[str]]:
 
 def _first_keys(text: str) -> list[str]:
     keys: dict[str, Any] = {}
-    for line in text.split("\n"):
+    for line in re.split("[\r\n]", text):
         if line.startswith("{"):
             with contextlib.suppress(ValueError, RecursionError):
                 keys |= json.loads(line)
@@ -47,11 +48,20 @@ def _delimited(path: Path, layout: Layout, reading: Reading) -> Iterator[Cells]:
     if "" in table.names:
         reading.notes.append("Columns without a name were not read.")
 
+    spellings = zip(table.header.cells, table.names, strict=True)
+    capitalised = [cell != cell.lower() for cell, name in spellings if name in layout.known]
+
     def cells_of(block: Block) -> Cells:
         def place_of(row: int) -> str:
             return table.place_of(block.first_row + row)
 
-        return Cells(dict(block.columns), len(block), place_of, untyped=True)
+        return Cells(
+            dict(block.columns),
+            len(block),
+            place_of,
+            untyped=True,
+            capitalised=len(capitalised) > 1 and all(capitalised),
+        )
 
     return map(cells_of, table.blocks(bool))
 

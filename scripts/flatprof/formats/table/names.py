@@ -9,7 +9,6 @@ from flatprof.reading.header import Layout, folded
 from flatprof.table.schema import KEY_COLUMNS
 
 LABELS = (*KEY_COLUMNS, "status")
-NANOSECONDS_IN = {"us": 10**3, "ns": 1, "ms": 10**6, "s": 10**9}
 # Only `time` comes in seconds: `max_s` is more likely a sequence length.
 TIME_UNITS = {"time": ("us", "ns", "ms", "s")} | dict.fromkeys(
     ("mean", "min", "max", "std"), ("us", "ns", "ms")
@@ -38,7 +37,7 @@ class Naming:
     def layout(self) -> Layout:
         return Layout(
             is_header=self.is_header,
-            known=self._known.values(),
+            known=list(self._known.values()),
             respell=self.respell,
             text=[self.own_names[name] for name in LABELS if name in self.own_names],
         )

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from flatprof.errors import FlatprofError, suggest
 from flatprof.formats.base import InputFile
-from flatprof.formats.table.cells import Cells
-from flatprof.formats.table.names import LABELS, NANOSECONDS_IN, RATES, TIME_UNITS, Naming
+from flatprof.formats.table.cells import Cells, as_microseconds
+from flatprof.formats.table.names import LABELS, RATES, TIME_UNITS, Naming
 from flatprof.reading import limits
 from flatprof.table.columns import Floats, as_mask
 from flatprof.table.launches import group_launches
@@ -73,8 +73,7 @@ def _microseconds(cells: Cells, found: Mapping[str, str], statistic: str) -> Flo
     times_us = cells.numbers(None)
     for unit in TIME_UNITS[statistic]:
         if name := found.get(f"{statistic}_{unit}"):
-            given = cells.numbers(name)
-            given_us = given / 1000 if unit == "ns" else given * (NANOSECONDS_IN[unit] // 1000)
+            given_us = as_microseconds(cells.numbers(name), unit)
             differs = abs(given_us - times_us) > 0.01 * abs(times_us)
             if differs.any():
                 cause = f"which differs from the row's other {statistic} column"
@@ -97,6 +96,10 @@ def _params(
         for name, column in cells.columns.items()
         if name not in {*found.values(), *provenance} and column.null_count < cells.length
     }
+    lowered = {"_".join(name.lower().split()): column for name, column in spare.items()}
+    if cells.capitalised and len(lowered) == len(spare):
+        # Someone restyled the whole header, so its spelling says nothing about the params.
+        spare = lowered
     # A value that the table repeats as its own `dtype` or `variant` is no part of the problem.
     values = {name: value for name, value in case_values.items() if name not in found.values()}
     if "params" not in found and not cells.as_json:

@@ -1,0 +1,105 @@
+"""Format `aiconfigurator`: its performance tables, as Parquet or CSV."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flatprof.errors import FlatprofError, listing
+from flatprof.formats.base import Candidate, Format, InputFile, Reading, Sample
+from flatprof.formats.table import containers
+from flatprof.formats.table.cells import Cells, as_microseconds
+from flatprof.reading.header import Layout
+from flatprof.table.params import encode_params
+from flatprof.table.schema import measurements
+
+_LABELS = {"device": "device", "op": "op_name", "variant": "kernel_source"}
+_LEADING = ("framework", "version", *_LABELS.values())
+_LAYOUT = Layout(
+    is_header=lambda names: sum(name in names for name in _LEADING) >= len(_LEADING) - 1,
+    known=(*_LEADING, "latency"),
+    respell=lambda name: re.sub(r"[\s-]+", "_", name.lower()),
+    text=_LEADING,
+)
+_NOT_A_PARAM = re.compile(r"latency|power|power_limit|.*_(?:us|gbps)")
+
+
+def recognise(sample: Sample) -> str | None:
+    return containers.identify(sample, _LAYOUT)[0]
+
+
+def leave_out(files: Sequence[Candidate]) -> Iterator[tuple[Candidate, str]]:
+    converted = {PurePath(file.name).stem: file for file in files if file.view == "parquet"}
+    for file in files:
+        if file.view != "parquet" and (twin := converted.get(PurePath(file.name).stem)):
+            yield file, f"another view of the table in {twin.name}"
+
+
+def path_context(path: Path) -> Mapping[str, Any]:
+    is_version = re.fullmatch(r"\d+\.\d+\.\d[\w.+]*", path.parent.name)
+    return {"version": path.parent.name} if is_version else {}
+
+
+def read(file: InputFile, reading: Reading) -> None:
+    versions: set[str] = set()
+    for cells in containers.READERS[file.view](file.path, _LAYOUT, reading):
+        timed = _time_columns(file, cells)
+        if (row := pc.index(cells.text("op_name"), "").as_py()) >= 0:
+            raise cells.error(row, "op_name", "so the row is no measurement", "Remove the row.")
+        versions.update(cells.text("version").unique().to_pylist())
+        for name in timed:
+            reading.add(_rows(cells, name, reading))
+    folder = file.context.get("version")
+    if folder and versions - {folder}:
+        stated = listing(sorted(versions))
+        reading.notes.append(f"The folder says version {folder}; the rows say {stated}, and count.")
+
+
+def _time_columns(file: InputFile, cells: Cells) -> list[str]:
+    """Expert-parallel tables have no `latency`, but a column of microseconds for each phase."""
+    phases = [name for name in cells.columns if name.endswith("_us")]
+    needed = _LEADING if phases else (*_LEADING, "latency")
+    if missing := [name for name in needed if name not in cells.columns]:
+        raise FlatprofError(file.path, f"the column '{missing[0]}' is missing", "Restore it.")
+    return ["latency"] if "latency" in cells.columns else phases
+
+
+def _rows(cells: Cells, time_column: str, reading: Reading) -> pa.Table:
+    is_latency = time_column == "latency"
+    times_us = as_microseconds(cells.numbers(time_column), "ms" if is_latency else "us")
+    if (times_us <= 0).any():
+        reading.notes.append("Times of zero or less, as calibration tables hold, count as failed.")
+    is_measured = times_us > 0
+
+    dtypes = (name for name in cells.columns if name.endswith("dtype") and "kv_cache" not in name)
+    dtype = next(dtypes, None)
+    params = {
+        name: column
+        for name, column in cells.columns.items()
+        if name not in (dtype, *_LABELS.values()) and not _NOT_A_PARAM.fullmatch(name)
+    }
+    params["framework"] = pc.utf8_lower(cells.text("framework"))
+    params["version"] = cells.text("version")
+    if not is_latency:
+        params["phase"] = time_column.removesuffix("_us")
+    return measurements(
+        cells.length,
+        **{column: cells.text(name) for column, name in _LABELS.items()},
+        dtype=cells.text(dtype),
+        params=encode_params(params, cells.length, literal=["version"]),
+        status=pc.if_else(is_measured, "ok", "failed"),
+        time_us=pa.array(times_us, mask=np.logical_not(is_measured)),
+    )
+
+
+FORMAT = Format(
+    recognise=recognise,
+    read=read,
+    suffixes=("_perf.txt", ".parquet"),
+    leave_out=leave_out,
+    path_context=path_context,
+)

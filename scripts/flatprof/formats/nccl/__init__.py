@@ -1,0 +1,128 @@
+"""Format `nccl`: the output of nccl-tests and rccl-tests."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from flatprof.errors import listing
+from flatprof.formats.base import Format, InputFile, Reading, Sample
+from flatprof.formats.nccl.log import HEADER, SETTINGS, Run, read_runs
+from flatprof.reading.header import folded
+from flatprof.table.params import params_json
+from flatprof.table.schema import measurements
+
+# A name comes before those that it contains.
+_COLLECTIVES = (
+    *("all_reduce", "all_gather", "reduce_scatter", "alltoallv", "alltoall"),
+    *("broadcast", "sendrecv", "hypercube", "reduce", "gather", "scatter"),
+)
+_UNNAMED = "unnamed"
+
+
+def recognise(sample: Sample) -> str | None:
+    # With NCCL_DEBUG, the library's messages can push the test's own lines far down.
+    is_log = SETTINGS.search(sample.text) or HEADER.search(sample.text)
+    if not is_log and "NCCL INFO" in sample.text:
+        return "log" if read_runs(sample.path) else None
+    return "log" if is_log or "ccl-tests version" in sample.text else None
+
+
+def read(file: InputFile, reading: Reading) -> None:
+    for number, run in enumerate(read_runs(file.path), 1):
+        op = (run.collective or _supplied_collective(file)).removesuffix("_perf")
+        device = " + ".join(sorted(run.devices)) or None
+        reading.skip("row that is cut short or damaged", len(run.broken_lines))
+        reading.notes += [f"Run {number} ({op}) {warning}" for warning in _warnings(run, op)]
+        if run.results:
+            reading.add(_rows(run, op, device))
+        environment = {"device": device, "nccl": run.version or file.options.get("version")}
+        known = {name: value for name, value in environment.items() if value}
+        if known and known not in reading.environments:
+            reading.environments.append(known)
+
+
+def read_failure(file: InputFile, reading: Reading) -> None:
+    """A test that hangs or crashes at one size has measured the sizes before it."""
+    assert file.case is not None
+    read(file, reading)
+    op, params = _supplied_collective(file), params_json(file.case_values)
+    reading.add(measurements(1, op=op, params=params, status=file.case["status"]))
+
+
+def guess_options(sample: Sample) -> Mapping[str, Any]:
+    named = next((name for name in _COLLECTIVES if folded(name) in folded(sample.name)), None)
+    return {"op": named} if named and "Collective test starting" not in sample.text else {}
+
+
+def _supplied_collective(file: InputFile) -> str:
+    command = " ".join(map(str, file.case["command"])) if file.case else ""
+    program = re.search(rf"\b({'|'.join(_COLLECTIVES)})_perf", command)
+    return str(file.options.get("op") or (program[1] if program else _UNNAMED))
+
+
+def _warnings(run: Run, op: str) -> list[str]:
+    warnings = []
+    if not run.finished:
+        sizes = len({result.size for result in run.results})
+        warnings.append(f"is unfinished: it has no footer. Sizes measured and kept: {sizes}.")
+    if run.broken_lines:
+        warnings.append(
+            f"has rows that do not fit its header, at line {listing(run.broken_lines)}."
+        )
+    if run.failed_check:
+        warnings.append("failed its own check of the results.")
+    if any(result.size == 0 for result in run.results):
+        warnings.append("has rows of size 0, from requests too small for one element.")
+    if op == _UNNAMED:
+        warnings.append("does not name its collective. Set `options.op`.")
+    return warnings
+
+
+def _rows(run: Run, op: str, device: str | None) -> pa.Table:
+    results = run.results
+    shared = {
+        "ranks": len(run.hosts) or None,
+        "nodes": len(set(run.hosts)) or None,
+        "aggregated": run.setting("agg iters") if run.setting("agg iters") != 1 else None,
+    }
+    # Old logs do not say which size failed the check, so none can be trusted.
+    all_wrong = run.failed_check and not any(result.is_wrong for result in results)
+    failed = [all_wrong or result.is_wrong for result in results]
+
+    def unless_failed(values: list[Any]) -> list[Any]:
+        return [None if is_bad else value for value, is_bad in zip(values, failed, strict=True)]
+
+    times_us = unless_failed([result.time_us for result in results])
+    method = "cuda_graph" if run.setting("graph") else "wall_clock"
+    return measurements(
+        len(results),
+        device=device,
+        op=op,
+        dtype=[result.dtype for result in results],
+        params=[
+            params_json(shared | {"size": result.size, "redop": result.redop, "root": result.root})
+            for result in results
+        ],
+        variant=[result.placement for result in results],
+        method=["cpu_time" if result.is_cpu_time else method for result in results],
+        status=["failed" if is_bad else "ok" for is_bad in failed],
+        time_us=times_us,
+        mean_us=times_us,
+        count=unless_failed([run.setting("iters")] * len(results)),
+        gbps=unless_failed([result.bus_gbps for result in results]),
+    )
+
+
+FORMAT = Format(
+    recognise=recognise,
+    read=read,
+    suffixes=(".log",),
+    options={
+        "op": {"type": "string", "description": "The collective, for logs that do not name it."},
+        "version": {"type": "string", "description": "The library's version, likewise."},
+    },
+    read_failure=read_failure,
+    guess_options=guess_options,
+)

@@ -1,0 +1,53 @@
+import pandas as pd
+import pytest
+
+from flatprof.errors import FlatprofError
+from support.direct import read
+
+HEADER = "framework,version,device,op_name,kernel_source"
+LEADING = "vLLM,1.10,GPU,gemm,cublas"
+TABLE = f"{HEADER},gemm_dtype,m,latency,power,backend\n{LEADING},half,8,0.5,300,eager\n"
+
+
+def test_columns(read_text):
+    row = read_text("aiconfigurator", TABLE).table.iloc[0]
+    assert (row.op, row.variant, row["dtype"], row.time_us) == ("gemm", "cublas", "float16", 500)
+    assert row.params == {"framework": "vllm", "version": "1.10", "m": 8, "backend": "eager"}
+
+
+def test_each_microsecond_column_is_a_phase(read_text):
+    text = f"{HEADER},dispatch_us,dispatch_gbps,combine_us\n{LEADING},5,90,7\n"
+    table = read_text("aiconfigurator", text).table
+    phases = {params["phase"]: time for params, time in table[["params", "time_us"]].values}
+    assert phases == {"dispatch": 5, "combine": 7}
+
+
+def test_a_negative_difference_is_no_time(read_text):
+    found = read_text("aiconfigurator", TABLE + f"{LEADING},half,16,-0.1,300,eager\n")
+    assert found.table.status.tolist() == ["ok", "failed"]
+    assert "zero or less" in found.notes[0]
+
+
+def test_a_table_and_its_parquet_copy_count_once(tmp_path):
+    (tmp_path / "gemm_perf.txt").write_text(TABLE)
+    pd.read_csv(tmp_path / "gemm_perf.txt").to_parquet(tmp_path / "gemm_perf.parquet")
+    assert read("aiconfigurator", tmp_path).table.file.tolist() == ["gemm_perf.parquet"]
+
+
+def test_a_folder_of_another_version_is_reported(tmp_path, read_text):
+    (tmp_path / "2.26.2").mkdir()
+    (note,) = read_text("aiconfigurator", TABLE, "2.26.2/gemm_perf.txt").notes
+    assert "2.26.2" in note
+    assert "1.10" in note
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS pointer"),
+        (TABLE.replace("latency", "lat"), "'latency' is missing"),
+    ],
+)
+def test_refusals(read_text, text, message):
+    with pytest.raises(FlatprofError, match=message):
+        read_text("aiconfigurator", text, "gemm_perf.txt")

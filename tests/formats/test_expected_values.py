@@ -1,0 +1,85 @@
+"""Real files, against values worked out without flatprof."""
+
+import csv
+import functools
+
+import pytest
+
+from flatprof.errors import FlatprofError
+from flatprof.formats.base import Sample
+from flatprof.formats.registry import FORMATS, get_format
+from flatprof.planning.recognition import view_of
+from support.direct import read
+
+FORMAT_OF_FOLDER = {
+    "kineto": "kineto",
+    "ncu": "ncu",
+    "rocprof": "rocprof",
+    "rocprofv3": "rocprof",
+    "nccl": "nccl",
+    "aiconfigurator": "aiconfigurator",
+}
+
+
+def expected_rows(corpus, folder):
+    with (corpus / "other/expected.tsv").open() as stream:
+        rows = list(csv.DictReader(stream, delimiter="\t", quoting=csv.QUOTE_NONE))
+    assert {row["file"].split("/")[0] for row in rows} == FORMAT_OF_FOLDER.keys()
+    return [row for row in rows if row["file"].startswith(f"{folder}/")]
+
+
+def totals(format_name, table):
+    """The count, and nanoseconds by name, as expected.tsv defines them for each format."""
+    if format_name == "nccl":
+        rows = table[table.variant == "out-of-place"]
+        program = rows.op.map(lambda op: op if op == "unnamed" else f"{op}_perf")
+        names = program + rows.params.map(lambda params: f" size={params['size']}")
+        return len(rows), (rows.time_us * 1000).groupby(names).sum()
+    if format_name == "aiconfigurator":
+        return len(table), (table.time_us * 1000).groupby(table.op + "/" + table.variant).sum()
+    rows = table[table.kind == "kernel"]
+    return rows["count"].sum(), (rows["count"] * rows.mean_us * 1000).groupby(rows.op).sum()
+
+
+@pytest.mark.parametrize(("folder", "format_name"), FORMAT_OF_FOLDER.items())
+def test_real_files_give_the_expected_values(corpus, folder, format_name):
+    for row in expected_rows(corpus, folder):
+        path = corpus / "other" / row["file"]
+        if row["status"] == "reject":
+            with pytest.raises(FlatprofError, match=r"only errors|was rounded"):
+                read(format_name, path)
+            continue
+        found = read(format_name, path)
+        count, by_name = totals(format_name, found.table)
+        assert (count, len(by_name)) == (int(row["count"]), int(row["distinct_names"])), path
+        assert by_name.sum() == pytest.approx(int(row["total_ns"]), abs=1), path
+        assert by_name.max() == pytest.approx(int(row["top_total_ns"]), abs=1), path
+        assert by_name.idxmax() == row["top_name"].removesuffix(" [clone .kd]"), path
+        is_unfinished = any("unfinished" in note for note in found.notes)
+        assert is_unfinished == (row["status"] == "incomplete"), path
+
+
+@functools.cache
+def claims(path, scratch):
+    def claimed(name):
+        try:
+            return view_of(get_format(name), Sample(path, scratch)) is not None
+        except FlatprofError:
+            return False
+
+    return [name for name in FORMATS if claimed(name)]
+
+
+def test_each_real_file_is_claimed_by_its_own_format_alone(corpus, tmp_path):
+    for folder, format_name in FORMAT_OF_FOLDER.items():
+        for row in expected_rows(corpus, folder):
+            assert claims(corpus / "other" / row["file"], tmp_path) == [format_name], row["file"]
+
+
+def test_files_of_other_profilers_are_not_claimed(corpus, tmp_path):
+    files = [path for path in corpus.rglob("*") if path.is_file()]
+    outside = [path for path in files if not path.is_relative_to(corpus / "other")]
+    first_claims = {path: claims(path, tmp_path)[:1] for path in outside}
+    assert not [path for path in outside if {*claims(path, tmp_path)} & {*FORMAT_OF_FOLDER}]
+    tables = {path for path, claim in first_claims.items() if claim == ["table"]}
+    assert tables == set(corpus.glob("tuning/*.tsv.gz"))

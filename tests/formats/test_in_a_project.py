@@ -1,0 +1,71 @@
+"""The formats through the real workflow."""
+
+import re
+import shutil
+import sys
+
+from flatprof.bundle import PACKAGE, ROOT
+
+COLLECTED = {
+    "kineto": "kineto/mi250_rocm62_train.json",
+    "ncu": "ncu/cc100_details_banners.log",
+    "rocprof": "rocprof/gunrock_results.db",
+    "nccl": "nccl/h100_v2178_two_tests.log",
+    "aiconfigurator": "aiconfigurator/h200_nccl_2.26.2_nccl_perf.parquet",
+}
+
+
+def collecting(format_name, *command, **matrix):
+    collect = {"command": list(map(str, command)), "matrix": matrix, "resources": {"gpus": 0}}
+    return {"format": format_name, "collect": collect}
+
+
+def test_collected_files_are_published_and_checked(project, corpus):
+    sources = {
+        name: collecting(name, "cp", corpus / "other" / file, "{out}/run-{batch}", batch=[8])
+        for name, file in COLLECTED.items()
+    }
+    sources["table"] = collecting("table", "printf", r"time_ms\n{batch}\n", batch=[8])
+    crash = 'head -n 14 "$0"; exit {status}'
+    log = corpus / "other" / COLLECTED["nccl"]
+    sources["crash"] = collecting("nccl", "sh", "-c", crash, log, status=[0, 1])
+    profiles = {"p": {"sources": list(sources)}, "h200": {"sources": ["aiconfigurator"]}}
+    project.configure(sources, profiles)
+    project.snakemake("publish")
+
+    profile = project.load()
+    rows = profile.measurements
+    with_case_values = rows[rows.params.str.contains('"batch":8')]
+    assert set(rows.source) == set(sources)
+    assert set(with_case_values.source) == {"kineto", "ncu", "rocprof", "table"}
+    assert list(rows[rows.source == "crash"].status) == ["ok"] * 4 + ["failed"]
+    assert "unfinished" in str(profile.manifest["findings"])
+    findings = {found["check"]: found for found in project.load("h200").manifest["findings"]}
+    assert findings["duplicates"]["count"] == 504
+    assert "4.2" in findings["duplicates"]["message"]
+
+
+def test_the_worked_example_of_adding_a_format(project, tmp_path):
+    page = (ROOT / "docs/adding-a-format.md").read_text()
+    log, module, entry, config = re.findall(r"^```\w+\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    package = shutil.copytree(PACKAGE, tmp_path / "checkout/scripts/flatprof")
+    for name in ("Snakefile", "rules", "envs"):
+        (tmp_path / "checkout" / name).symlink_to(ROOT / name)
+    (package / "formats/copybench.py").write_text(module)
+    registry = package / "formats/registry.py"
+    registry.write_text(registry.read_text().replace('"table":', f'{entry}"table":'))
+
+    project.env["PYTHONPATH"] = str(package.parent)
+    project.run(sys.executable, "-m", "flatprof", "init", ".")
+    project.write("copybench.log", log)
+    project.write("config.yaml", config)
+    project.snakemake()
+
+    rows = project.load("machine").measurements
+    assert list(rows.status) == ["ok", "ok", "failed"]
+    assert (rows.device[0], rows.params[0], rows.time_us[0]) == (
+        "Example GPU",
+        '{"bytes":1048576}',
+        52.4,
+    )
+    assert (project / "results/machine/report.html").exists()

@@ -1,0 +1,82 @@
+import pytest
+
+from flatprof.formats.base import Sample
+from flatprof.formats.nccl import guess_options
+from support.direct import read
+
+GROUP = "time algbw busbw #wrong"
+HEADER = f"size count type redop root {GROUP} {GROUP}"
+ROW = "1024 256 float sum -1 10.5 0.10 0.15 0 11.5 0.09 0.13 0"
+OLD_GROUPS = "time algbw busbw error time algbw busbw error"
+OLD_CELLS = "10.5 0.10 0.15 2e-07 11.5 0.09 0.13 2e-07"
+
+
+def log(rows=ROW, header=HEADER, check="0 OK", footer="# Avg bus bandwidth : 0.14\n"):
+    return f"""# Collective test starting: all_reduce_perf
+# nThread 1 nGpus 1 minBytes 8 maxBytes 8 warmup iters: 5 iters: 20 agg iters: 1 graph: 0
+#  Rank  0 Group  0 Pid 1 on first device  0 [0x07] Made-up GPU
+#  Rank  1 Group  0 Pid 2 on second device  0 [0x07] Made-up GPU
+#   {header}
+   {rows}
+# Out of bounds values : {check}
+{footer}"""
+
+
+def test_a_row_gives_both_placements(read_text):
+    table = read_text("nccl", log()).table
+    assert table[["op", "dtype", "variant", "time_us", "gbps", "count"]].values.tolist() == [
+        ["all_reduce", "float32", "out-of-place", 10.5, 0.15, 20],
+        ["all_reduce", "float32", "in-place", 11.5, 0.13, 20],
+    ]
+    assert table.params[0] == {"nodes": 2, "ranks": 2, "redop": "sum", "size": 1024}
+
+
+LAYOUTS = {
+    "old all-gather": log(f"1024 256 float {OLD_CELLS}", f"size count type {OLD_GROUPS}"),
+    "old broadcast": log(f"1024 256 float 0 {OLD_CELLS}", f"size count type root {OLD_GROUPS}"),
+    "blank redop": log(f"1024 256 float {OLD_CELLS}", f"size count type redop {OLD_GROUPS}"),
+    "exponent": log(ROW.replace("10.5", "1.05e+01")),
+    "timestamp": log(f"{ROW} 2026-01-02 03:04:05", f"{HEADER} timestamp"),
+    "per iteration": log(
+        ROW.replace(" 0 ", " 0 1 2 3 4 ") + " 1 2 3 4",
+        HEADER.replace("#wrong", "#wrong i_min i_max i_p99 i_cv%"),
+    ),
+    "mpirun": "".join(f"[1,0]<stdout>:{line}\n" for line in log().splitlines()),
+    "srun": "".join(f" 0: {line}\n" for line in log().splitlines()),
+    "split row": log(ROW.replace("-1 ", "-1 first:1:1 [0] NCCL INFO Launch mode\n   ")),
+    "long preamble": "first:1:1 [0] NCCL INFO Channel 00\n" * 5000 + log(),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(read_text, layout):
+    found = read_text("nccl", LAYOUTS[layout])
+    assert (found.table.time_us.tolist(), found.notes) == ([10.5, 11.5], [])
+
+
+@pytest.mark.parametrize(
+    ("text", "statuses"),
+    [
+        (log(ROW.removesuffix("0") + "12", check="12 FAILED"), ["ok", "failed"]),
+        (log(check="1 FAILED"), ["failed", "failed"]),
+        (log(ROW.removesuffix("0") + "N/A"), ["ok", "ok"]),
+    ],
+    ids=["wrong row", "wrong run", "unchecked"],
+)
+def test_wrong_results_are_no_measurements(tmp_path, text, statuses):
+    (tmp_path / "a.log").write_text(text + log())
+    assert read("nccl", tmp_path).table.status.tolist()[:2] == statuses
+
+
+def test_an_unfinished_run_keeps_its_whole_rows(read_text):
+    found = read_text("nccl", log(f"{ROW}\n 2048 512 float sum -1 12", footer=""))
+    assert len(found.table) == 2
+    assert "unfinished" in found.notes[0]
+    assert found.files[0].skipped == {"row that is cut short or damaged": 1}
+
+
+def test_an_old_log_takes_its_collective_from_the_options(corpus, tmp_path):
+    path = corpus / "other/nccl/mi300x_rccl_allreduce.log"
+    assert "options.op" in read("nccl", path).notes[0]
+    found = read("nccl", path, options=guess_options(Sample(path, tmp_path)))
+    assert (set(found.table.op), found.notes) == ({"all_reduce"}, [])
