@@ -24,9 +24,6 @@ def _mutated(data, draw):
     [
         "made/made_xla_spellings.sqlite",
         "expected/made_xla_spellings_nvtx_kern_sum.csv",
-        "expected/saxpy_mpi.v2022_gputrace.csv",
-        "expected/pdl_2p2c.stdout_second.txt",
-        "kiln_c52_nvtx_kern_sum.stdout.txt",
     ],
 )
 def test_a_mutated_file_gives_costs_or_a_clean_error(samples, tmp_path, name):

@@ -197,6 +197,7 @@ def test_output_without_gpu_time_is_an_error_that_says_why(samples, name, reason
         (KERNELS.replace("(ns)", "(cycles)") + ROW, "line 1: .*unit"),
         (ALIGNED.replace("3,001,000", "13,001,000"), "line 5: .*out of line"),
         (ALIGNED[:-4], "line 5: the row is cut short"),
+        (ALIGNED.replace("Instances", "Instancez"), "line 3: the report's header is damaged"),
         (ROW, "header"),
     ],
 )

@@ -6,6 +6,7 @@ from flatprof.errors import FlatprofError
 from flatprof.formats.base import Format, InputFile, Reading, Sample
 from flatprof.formats.nsys import report, twins
 from flatprof.formats.nsys.database import read_database
+from flatprof.formats.nsys.reports import READ_REPORT_NAME
 from flatprof.formats.nsys.stats import read_stats
 from flatprof.formats.nsys.tables import scan
 from flatprof.reading import sqlite
@@ -53,7 +54,7 @@ def _stats_view(sample: Sample) -> str | None:
         return twins.stats_view(known)
     if has_banner and not tables:
         return twins.FAILED if "\nERROR: " in sample.text else twins.EMPTY
-    if is_named and twins.READ_REPORT_NAME.search(name):
+    if is_named and READ_REPORT_NAME.search(name):
         return twins.stats_view([])
     return twins.HOST_ONLY if has_banner or is_named else None
 

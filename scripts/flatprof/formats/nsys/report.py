@@ -16,7 +16,7 @@ SUFFIXES = (".nsys-rep", ".qdrep")
 def exported(file: InputFile) -> Database:
     """Everything is written in the file's scratch folder."""
     program = _program(file)
-    # nsys goes by the suffix, and reads `%` in a name as a pattern. A link gives it a plain name.
+    # A link gives nsys a plain name with the usual suffix, and keeps it out of the input's folder.
     link = "report.qdrep" if file.base_name.endswith(".qdrep") else "report.nsys-rep"
     (file.scratch / link).symlink_to(decompressed(file.path, file.scratch / "plain").absolute())
     process = subprocess.run(

@@ -43,7 +43,10 @@ REPORTS = (
         "range",
     ),
 )
-TRACE, KERNELS, KERNELS_AND_COPIES, COPIES, RANGES = REPORTS
+TRACE, *_, RANGES = REPORTS
+
+# Old and new names under which a table must be readable, or else is damaged.
+READ_REPORT_NAME = re.compile(r"(?:gpu|nvtx)_?kern_?sum|gpu_?trace")
 
 
 def split_unit(name: str) -> tuple[str, str]:

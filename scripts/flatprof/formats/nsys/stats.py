@@ -71,6 +71,7 @@ def _read_table(file: InputFile, reading: Reading, table: Table) -> None:
         place = error.place.replace(str(copy), str(file.path))
         raise FlatprofError(place, error.cause, error.remedy) from None
     if not blocks:
+        reading.notes.append("A report has a header and no rows, and may have been cut short.")
         return
     rows = pa.concat_tables(blocks).unify_dictionaries().combine_chunks()
     if table.report == reports.TRACE:

@@ -17,12 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flatprof.errors import FlatprofError
-from flatprof.formats.nsys.reports import LAYOUT, TEXT_COLUMNS, Report, report_of
+from flatprof.formats.nsys.reports import LAYOUT, READ_REPORT_NAME, TEXT_COLUMNS, Report, report_of
 from flatprof.reading.header import find_header
 from flatprof.reading.streams import line_blocks
 from flatprof.table.columns import Mask, as_mask, text_bytes
 
-BANNER = (
+_BANNER = (
     r"^\s*(?:(?:Processing|Running) \[|Generating SQLite|Using .* for SQL|Exporting \d+ events"
     r"|(?:NOTICE|SKIPPED|ERROR|WARNING): |\*\* .*:\s*$|\[\d+/\d+\] |Generated:)"
 )
@@ -30,6 +30,7 @@ _HEADER = r"(?i)\((?:ns|[uµμ]s|ms|s|sec|%|[KMG]?i?B)\)"
 _ROW = r'(?:[,;|\s]+"?[0-9][0-9.,]*"?){3}'
 _RULE = r"^[-+ ]*---[-+\s]*$"
 _CAPTURE = re.compile(r"Processing \[(?:.*[/\\])?(.*?)\] with \[")
+_ANNOUNCEMENT = re.compile(r"Processing .* with \[(?:.*/)?(.*)|\s*\*\* (.*)|SKIPPED: |ERROR: ")
 _CELL = r'(?:"(?:[^"]|"")*"|[^",]*)'
 _AGAIN = "Restore the file, or run `nsys stats` again with `--format csv`."
 
@@ -69,19 +70,33 @@ class Lines:
 
 
 def scan(path: Path) -> Iterator[Lines]:
+    """The whole file. Rows that a banner announced must have a header that is known."""
+    is_announced = False
+    for lines in _parts(path):
+        if lines.table and lines.table.report:
+            is_announced = False
+        elif len(lines.text) and (banner := _ANNOUNCEMENT.match(lines.text[0].as_py())):
+            is_announced = bool(READ_REPORT_NAME.search("".join(banner.groups(""))))
+        if is_announced and lines.row_count:
+            line = lines.table.line if lines.table else lines.first
+            raise FlatprofError(f"{path}, line {line}", "the report's header is damaged", _AGAIN)
+        yield lines
+
+
+def _parts(path: Path) -> Iterator[Lines]:
     table, capture, number = None, None, 1
     for block in line_blocks(path):
         text = _split_lines(block)
         is_row = _matches(text, _ROW)
         others = text.filter(~is_row)
-        marks = np.flatnonzero(~is_row)[_matches(others, rf"{BANNER}|{_HEADER}|^\s*$")]
+        marks = np.flatnonzero(~is_row)[_matches(others, rf"{_BANNER}|{_HEADER}|^\s*$")]
         start = 0
         for mark in marks.tolist():
             line = text[mark].as_py().rstrip("\n")
             if not line.strip() and not (table and table.is_aligned):
                 continue
             yield Lines(table, number + start, text[start:mark])
-            if re.match(BANNER, line) or not line.strip():
+            if re.match(_BANNER, line) or not line.strip():
                 named = _CAPTURE.match(line)
                 table, capture, start = None, named[1] if named else capture, mark
             else:

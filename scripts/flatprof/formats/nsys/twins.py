@@ -23,7 +23,6 @@ REPORT_NAME = re.compile(
     r"(?:^|[._-])(?:(?:cuda|nvtx|osrt|um)(?:_[a-z]+)*?_(?:sum|trace)"
     r"|(?:gpu|nvtx|cudaapi|osrt|kernexec)[a-z]*(?:sum|trace))(?:_(?:base|mangled|nvtx-name))*(?![a-z])"
 )
-READ_REPORT_NAME = re.compile(r"(?:gpu|nvtx)_?kern_?sum|gpu_?trace")
 _ENDINGS = re.compile(
     r"(?:\.(?:nsys-rep|qdrep|sqlite3?|db|[ct]sv|txt|log|out|stdout|stats|[num]?sec))+$", re.I
 )
