@@ -120,6 +120,22 @@ def test_an_error_found_after_one_sweep_lets_a_running_one_finish(lab):
     assert len(lab.stored()) == 1
 
 
+def test_a_sweep_that_ends_just_after_another_is_still_published(lab):
+    """A job's receipt is on the disk a moment before Snakemake hears that the job has ended."""
+    holds = [lab.project.write(f"hold-{n}", "") for n in (0, 1)]
+    lab.project.configure({"s": lab.source([0]), "other": lab.source([1])})
+    run = lab.start(*SNAKEMAKE)
+    lab.wait_until(lambda: len(lab.events("start")) == 2)
+    for recipe in (lab.project / "work/recipes/measure").iterdir():
+        lab.project.write(f"work/receipts/measure/{recipe.name}", "")
+    holds[1].unlink()
+    assert any("Updating checkpoint" in line for line in run.stdout)
+    holds[0].unlink()
+    run.stdout.read()
+    assert run.wait() == 0
+    lab.assert_each_measured_once([0, 1])
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
 def test_a_stopped_run_leaves_no_process_and_the_next_finishes(lab, number):
     hang = lab.project.write("hang-1", "")

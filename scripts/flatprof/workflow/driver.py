@@ -1,4 +1,4 @@
-"""All that the rules call, and every call into Snakemake's own objects."""
+"""All that the rules call, and with scheduling.py every call into Snakemake's own objects."""
 
 import atexit
 import contextlib
@@ -16,7 +16,7 @@ from flatprof.files import write_text
 from flatprof.planning import work
 from flatprof.planning.planner import Planner
 from flatprof.planning.prepare import Preparer
-from flatprof.workflow import job, measuring, runs, steps, summary
+from flatprof.workflow import job, measuring, runs, scheduling, steps, summary
 
 InputFunction = Callable[[Any], list[str]]
 
@@ -60,7 +60,6 @@ class Driver:
         os.environ[job.RUN_VARIABLE] = self._mark.name
         atexit.register(self._finish)
         runs.wait_for_gc()
-        _resubmit_when_out_of_time()
 
     def inputs(self, step: str, names: Sequence[str]) -> list[InputFunction]:
         """A target's inputs: the receipts of `step`, for these sources or profiles.
@@ -172,6 +171,8 @@ class Driver:
 
     def started(self) -> None:
         self._has_started = True
+        scheduling.resubmit_when_out_of_time()
+        scheduling.keep_waiting_jobs(self._workflow.dag)
         self._planner.cache.save()
         self._progress.start()
 
@@ -185,19 +186,3 @@ class Driver:
                 summary.print_profile(self._planner.profile(name), ids)
         summary.print_errors(self._mark.name)
         self._mark.unlink(missing_ok=True)
-
-
-def _resubmit_when_out_of_time() -> None:
-    """A fixed `retries` would also resubmit jobs that were cancelled or cannot start."""
-    from snakemake.jobs import Job
-
-    def restart_times(job: Any) -> int:
-        mark = steps.out_of_time_mark(job.wildcards.key) if job.rule.name == "measure" else None
-        # Listing the folder sees past what NFS remembers of it.
-        if mark and mark.parent.is_dir() and mark.name in os.listdir(mark.parent):
-            mark.unlink()
-            print("flatprof: a job ran out of time; another takes its last cases.", file=sys.stderr)
-            return int(job.attempt)
-        return int(job.rule.restart_times)
-
-    Job.restart_times = property(restart_times)

@@ -1,0 +1,42 @@
+"""Two changes to how Snakemake schedules, for which it has no setting. Each has a test."""
+
+import os
+import sys
+from typing import Any
+
+from flatprof.workflow import steps
+
+
+def resubmit_when_out_of_time() -> None:
+    """A fixed `retries` would also resubmit jobs that were cancelled or cannot start."""
+    from snakemake.jobs import Job
+
+    def restart_times(job: Any) -> int:
+        mark = steps.out_of_time_mark(job.wildcards.key) if job.rule.name == "measure" else None
+        # Listing the folder sees past what NFS remembers of it.
+        if mark and mark.parent.is_dir() and mark.name in os.listdir(mark.parent):
+            mark.unlink()
+            print("flatprof: a job ran out of time; another takes its last cases.", file=sys.stderr)
+            return int(job.attempt)
+        return int(job.rule.restart_times)
+
+    Job.restart_times = property(restart_times)
+
+
+def keep_waiting_jobs(dag: Any) -> None:
+    """After a checkpoint, Snakemake decides again what must run.
+
+    If a job has just written its receipt but is not yet known to have ended, it then drops all
+    that waits for that ancient() input, the target included, and reports success. So a receipt
+    stops being ancient once a job of this run is to write it.
+    """
+    decide = dag.update_needrun
+
+    async def update_needrun(*arguments: Any, **options: Any) -> None:
+        for job in dag.needrun_jobs():
+            for receipts in dag.depending.get(job, {}).values():
+                for receipt in receipts:
+                    receipt.flags.pop("ancient", None)
+        await decide(*arguments, **options)
+
+    dag.update_needrun = update_needrun
