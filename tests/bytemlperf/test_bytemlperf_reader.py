@@ -45,6 +45,7 @@ def test_published_records_keep_their_figures(corpus):
     [
         ("exp", {}, ROWS),
         ("allreduce", {"Group": 2}, ROWS | {"world_size": 2}),
+        ("allreduce", {"Group": 2.0}, ROWS | {"world_size": 2}),
         ("add", {"Tensor Shapes": [[4, 8], [4, 8]]}, ROWS),
         ("add", {"Tensor Shapes": [[4, 8], [1, 8]]}, {"shapes": [[4, 8], [1, 8]]}),
         ("gemm", {"Tensor Shapes": [[1, 2], [2, 3]]}, {"M": 1, "K": 2, "N": 3}),

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flatprof.formats.bytemlperf.legacy_columns import COLUMNS, Problems, legacy_op
-from flatprof.table.csv_writer import as_spreadsheet_text
 from flatprof.formats.export import Export, Exporting
 from flatprof.table.columns import Ints, Mask, constant_text
 from flatprof.table.csv_writer import as_spreadsheet_text, write_header, write_rows

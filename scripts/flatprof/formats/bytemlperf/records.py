@@ -60,7 +60,7 @@ def method_on_device(names_kernels: bool, device: str | None) -> str:
     return "cuda_event" if device and device.startswith("NVIDIA") else "unknown"
 
 
-_DECODER = msgspec.json.Decoder(Record)
+_DECODER = msgspec.json.Decoder(Record, strict=False)
 
 
 def read_record_lines(file: InputFile, reading: Reading) -> None:

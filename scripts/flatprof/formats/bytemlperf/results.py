@@ -54,7 +54,7 @@ class Report(msgspec.Struct):
         return "wall_clock" if is_old else "unknown"
 
 
-_DECODER = msgspec.json.Decoder(Report)
+_DECODER = msgspec.json.Decoder(Report, strict=False)
 
 
 def read_results(file: InputFile, reading: Reading) -> None:

@@ -110,7 +110,7 @@ def _exit_verdict(returncode: int | None) -> Verdict:
 
 def _read_legacy_results(file: InputFile, reading: Reading) -> None:
     try:
-        results = msgspec.convert(read_json(file.path), LegacyResults).results
+        results = msgspec.convert(read_json(file.path), LegacyResults, strict=False).results
         msgspec.json.encode(results)  # refuses text that is not Unicode
     except (msgspec.ValidationError, UnicodeError) as error:
         cause = f"this is not what the sweep runner writes ({shorten(str(error), 200)})"
