@@ -1,6 +1,7 @@
 """From a SQLite export to measurements."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -20,34 +21,44 @@ _PAIRS_AT_ONCE = 1_000_000
 
 def read_database(file: InputFile, reading: Reading, database: Database) -> None:
     capture = Capture(database)
-    work = capture.work()
+    if not capture.has_ranges or not file.options.get("ranges", True):
+        _read_work(file, reading, capture)
+    elif attributed := _attributed(file, reading, capture):
+        launches, spans, labels = attributed
+        gpu_names = capture.device_names(encoded(launches.gpu.dictionary))
+        _add_ranges(file, reading, launches, spans, labels, gpu_names)
+        read_thunks(file, reading, launches, spans, labels, gpu_names)
+
+
+def _read_work(file: InputFile, reading: Reading, capture: Capture) -> list[Work]:
+    work, devices = capture.work(), set()
     if not work:
         reading.notes.append("A capture holds no GPU work. Profile with --trace=cuda,nvtx.")
-        return
-    devices = set()
     for table in work:
         device = capture.device_names(table.gpu)
         devices.update(device.dictionary.to_pylist())
         _add_work(file, reading, table, device)
     reading.environments += [{"device": name, **capture.driver()} for name in sorted(devices)]
     reading.notes += _graph_notes(work)
-    if not capture.has_ranges or not file.options.get("ranges", True):
-        return
+    return work
 
-    launches, timeline = in_launch_order(work, capture.calls())
-    reading.notes += _orphan_notes(work, launches)
-    del work, table, device  # in a large capture, these take the room that the ranges need
-    ranges = capture.ranges()
-    spans, labels = timeline.spans(ranges), ranges.label.dictionary
-    del ranges, timeline
-    reading.skip("ranges that end on another thread", capture.cross_thread_ranges())
+
+def _attributed(
+    file: InputFile, reading: Reading, capture: Capture
+) -> tuple[Launches, Spans, pa.StringArray] | None:
+    """The launches, the ranges that own some, and their labels. The raw tables end here."""
+    # SQLite runs outside the interpreter's lock, so a second core can fetch the ranges.
+    with ThreadPoolExecutor(1) as pool:
+        fetching = pool.submit(lambda: (capture.ranges(), capture.cross_thread_ranges()))
+        if not (work := _read_work(file, reading, capture)):
+            return None
+        launches, timeline = in_launch_order(work, capture.calls())
+        reading.notes += _orphan_notes(work, launches)
+        ranges, cross_thread = fetching.result()
+    spans = timeline.spans(ranges)
+    reading.skip("ranges that end on another thread", cross_thread)
     reading.skip("ranges that launched nothing", int((spans.first == spans.stop).sum()))
-    spans = spans.take(spans.first < spans.stop)
-
-    distinct_gpus = encoded(launches.gpu.dictionary)
-    gpu_names = capture.device_names(distinct_gpus)
-    _add_ranges(file, reading, launches, spans, labels, gpu_names)
-    read_thunks(file, reading, launches, spans, labels, gpu_names)
+    return launches, spans.take(spans.first < spans.stop), ranges.label.dictionary
 
 
 def _add_work(file: InputFile, reading: Reading, work: Work, device: pa.Array) -> None:
