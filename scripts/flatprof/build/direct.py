@@ -14,7 +14,7 @@ import numpy as np
 
 from flatprof.build.normalize import normalize
 from flatprof.build.selection import select
-from flatprof.build.stream import read_files, stream
+from flatprof.build.stream import Stream, read_files
 from flatprof.config.model import ProfileSettings, Source
 from flatprof.formats.export import Exporting, ReadFile, Rows
 from flatprof.formats.registry import get_export
@@ -48,7 +48,8 @@ def collected(sweep: SweepPlan) -> Iterator[list[ReadFile]]:
 
 def rows_of(files: Sequence[ReadFile]) -> Rows:
     """Every row of these files, even if none is a measurement."""
-    return Rows(files, Frame.from_batches(stream(files)), lambda: stream(files), np.zeros(0, int))
+    stream = Stream(files)
+    return Rows(files, Frame.from_batches(stream), stream.__iter__, np.zeros(0, int))
 
 
 def read_plan(plan: SourcePlan, tables: Path) -> list[ReadFile]:

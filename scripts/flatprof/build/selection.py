@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flatprof.build.duplicates import Resolution, resolve
-from flatprof.build.stream import compact, stream
+from flatprof.build.stream import Stream, compact
 from flatprof.config.model import ProfileSettings
 from flatprof.errors import FlatprofError, listing
 from flatprof.formats.export import ReadFile, Rows
@@ -22,7 +22,8 @@ def select(
     files: Sequence[ReadFile], profile: ProfileSettings, filters: Mapping[str, Mapping[str, Any]]
 ) -> tuple[Rows, dict[str, int]]:
     """The rows, and how many each setting dropped. `filters` has each source's `where`."""
-    frame = Frame.from_batches(stream(files))
+    stream = Stream(files)
+    frame = Frame.from_batches(stream)
     kept = np.zeros(len(frame), np.bool_)
     for source, where in filters.items():
         rows = frame.text["source"].isin([source])
@@ -40,7 +41,7 @@ def select(
         final = _with_figures(final, altered, resolution)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        return _selected(stream(files), kept, altered, resolution.figures)
+        return _selected(stream, kept, altered, resolution.figures)
 
     dropped = {"where": len(frame) - len(matching), "duplicates": len(matching) - len(final)}
     return Rows(files, final, batches, altered), dropped
@@ -64,7 +65,7 @@ def _with_figures(frame: Frame, altered: Ints, resolution: Resolution) -> Frame:
 
 
 def _selected(
-    batches: Iterator[pa.RecordBatch], kept: Mask, altered: Ints, figures: Mapping[str, Floats]
+    batches: Stream, kept: Mask, altered: Ints, figures: Mapping[str, Floats]
 ) -> Iterator[pa.RecordBatch]:
     read = written = 0
     for batch in batches:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from flatprof.build.normalize import TABLE_NAME
 from flatprof.formats.export import ReadFile
 from flatprof.table.columns import Ints, compacted, whole
+from flatprof.table.schema import READER_SCHEMA
 
 BATCH_ROWS = 131_072
 
@@ -40,15 +41,66 @@ def read_files(
     return files
 
 
-def stream(files: Sequence[ReadFile]) -> Iterator[pa.RecordBatch]:
-    """All rows, with the columns `source`, `file` and `origin` (an index into `files`) added."""
-    sources = pa.array([file.source for file in files], pa.string()).dictionary_encode()
-    names = pa.array([file.name for file in files], pa.string()).dictionary_encode()
-    for _, group in itertools.groupby(range(len(files)), lambda index: files[index].source):
-        for batch, origin in _source_batches(files, list(group)):
+class Stream:
+    """All rows, with the columns `source`, `file` and `origin` (an index into `files`) added.
+
+    A table of one file is read anew on each pass. Tables of many small files interleave, so
+    they are held in memory.
+    """
+
+    def __init__(self, files: Sequence[ReadFile]) -> None:
+        self._files = files
+        shared = sorted({file.table for file in files if file.first_row and file.rows})
+        self._pool = _Pool(shared)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        sources = pa.array([file.source for file in self._files], pa.string()).dictionary_encode()
+        names = pa.array([file.name for file in self._files], pa.string()).dictionary_encode()
+        for batch, origin in self._batches():
             columns = {"source": sources.take(origin), "file": names.take(origin)}
             columns |= dict(zip(batch.schema.names, batch.columns, strict=True))
             yield compact(pa.record_batch({**columns, "origin": origin}))
+
+    def _batches(self) -> Iterator[tuple[pa.RecordBatch, Ints]]:
+        with_rows = [(origin, file) for origin, file in enumerate(self._files) if file.rows]
+        for is_pooled, run in itertools.groupby(with_rows, lambda pair: pair[1] in self._pool):
+            if is_pooled:
+                yield from self._pool.batches(dict(run))
+                continue
+            for origin, file in run:
+                for batch in _row_groups(file.table):
+                    yield batch, np.full(len(batch), origin, np.int32)
+
+
+class _Pool:
+    """Several tables end to end, without the columns that are null throughout."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        tables = [_read_whole(path) for path in paths]
+        starts = itertools.accumulate(map(len, tables), initial=0)
+        self._starts = dict(zip(paths, starts, strict=False))
+        table = pa.concat_tables(tables or [READER_SCHEMA.empty_table()])
+        filled = [name for name in table.column_names if table[name].null_count < len(table)]
+        self._columns = {name: whole(table[name]) for name in filled}
+
+    def __contains__(self, file: ReadFile) -> bool:
+        return file.table in self._starts
+
+    def batches(self, files: Mapping[int, ReadFile]) -> Iterator[tuple[pa.RecordBatch, Ints]]:
+        counts = np.array([file.rows for file in files.values()])
+        firsts = np.array([self._starts[file.table] + file.first_row for file in files.values()])
+        ends, origins = np.cumsum(counts), np.array(list(files), np.int32)
+        for start in range(0, ends[-1], BATCH_ROWS):
+            positions = np.arange(start, min(start + BATCH_ROWS, ends[-1]))
+            members = np.searchsorted(ends, positions, side="right")
+            rows = pa.array(positions + (firsts + counts - ends)[members])
+            columns = [
+                self._columns[column.name].take(rows)
+                if column.name in self._columns
+                else pa.nulls(len(rows), column.type)
+                for column in READER_SCHEMA
+            ]
+            yield pa.record_batch(columns, READER_SCHEMA), origins[members]
 
 
 def compact(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -59,44 +111,9 @@ def compact(batch: pa.RecordBatch) -> pa.RecordBatch:
     return pa.record_batch(columns, names=batch.schema.names)
 
 
-def _source_batches(
-    files: Sequence[ReadFile], indices: list[int]
-) -> Iterator[tuple[pa.RecordBatch, Ints]]:
-    """A table of one file is streamed. Tables of many small files interleave, so are pooled."""
-    indices = [index for index in indices if files[index].rows]
-    shared = sorted({files[index].table for index in indices if files[index].first_row})
-    tables = [_read_whole(path) for path in shared]
-    starts = dict(zip(shared, itertools.accumulate(map(len, tables), initial=0), strict=False))
-    pool = _pooled(tables) if tables else None
-    del tables
-
-    for is_pooled, group in itertools.groupby(indices, lambda index: files[index].table in starts):
-        run = list(group)
-        if pool is not None and is_pooled:
-            counts = np.array([files[index].rows for index in run])
-            firsts = np.array(
-                [starts[files[index].table] + files[index].first_row for index in run]
-            )
-            rows = np.repeat(firsts - (np.cumsum(counts) - counts), counts) + np.arange(
-                counts.sum()
-            )
-            origins = np.repeat(np.array(run, np.int32), counts)
-            for start in range(0, len(rows), BATCH_ROWS):
-                yield pool.take(rows[start:][:BATCH_ROWS]), origins[start:][:BATCH_ROWS]
-        else:
-            for index in run:
-                for batch in _row_groups(files[index].table):
-                    yield batch, np.full(len(batch), index, np.int32)
-
-
 def _read_whole(path: Path) -> pa.Table:
     with pq.ParquetFile(path) as parquet:
         return parquet.read()
-
-
-def _pooled(tables: list[pa.Table]) -> pa.RecordBatch:
-    table = pa.concat_tables(tables).unify_dictionaries()
-    return pa.record_batch([whole(column) for column in table.columns], schema=table.schema)
 
 
 def _row_groups(path: Path) -> Iterator[pa.RecordBatch]:

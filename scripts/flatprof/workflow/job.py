@@ -17,11 +17,13 @@ def main(step: str, key: str) -> int:
     from flatprof.errors import FlatprofError, from_os_error
     from flatprof.files import write_sealed, write_text
     from flatprof.planning import work
-    from flatprof.startup import do_without_pandas
+    from flatprof.startup import do_without_pandas, import_arrow
     from flatprof.workflow import runs
     from flatprof.workflow.steps import STEPS
 
     do_without_pandas()
+    if step in ("read", "build", "report"):
+        import_arrow()
     # A cluster job's output never reaches the terminal, so the run prints these files at its end.
     error_file = work.ERRORS / os.environ.get(RUN_VARIABLE, "") / f"{step}-{key}"
     error_file.unlink(missing_ok=True)
