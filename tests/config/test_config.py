@@ -49,6 +49,8 @@ def parse(tmp_path):
         (GOOD.replace("    path", "\tpath"), "line 4: this is not valid YAML"),
         (COLLECTED.replace("revision", "timout"), "Did you mean 'timeout'"),
         (COLLECTED.replace("command", "inputs").replace(", 1.10]", "]"), "'command' is missing"),
+        (GOOD + "    meta: {a: !!bool x}\n", "line 8 .* with the tag 'bool'"),
+        (GOOD + "    meta: {a: !!float nan}\n", "line 8 .* with the tag 'float'"),
         ("a: &a [*a]", "nests over 100 levels"),
         pytest.param(ANCHOR_BOMB, "over 1,000,000 values", id="anchors"),
     ],

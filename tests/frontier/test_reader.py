@@ -7,6 +7,9 @@ import pytest
 
 from flatprof.build import direct
 from flatprof.errors import FlatprofError
+from flatprof.planning.cache import Cache
+from flatprof.planning.discovery import list_files
+from flatprof.planning.sources import plan_files
 from support.direct import read, source
 from support.frontier import H800, NETWORK, RTX, TP, changed, load, save, without
 
@@ -106,7 +109,8 @@ def test_options_go_before_folders_and_folders_before_the_sources_device(
     found = read("frontier", save(tmp_path / folder / "moe.csv", moe), **settings)
     assert set(found.table["device"]) == {device}
     assert found.table["params"][0].get("model") == model
-    assert bool(found.notes) == (model is None)
+    is_overruled = settings.get("device", device) != device and "options" not in settings
+    assert bool(found.notes) == (model is None or is_overruled)
 
 
 def test_network_rows_name_a_network_and_no_device(corpus):
@@ -168,6 +172,14 @@ def test_combined_attention_is_left_out_for_its_own_family_only(corpus, tmp_path
     for name in names:
         shutil.copy(corpus / H800 / name, tmp_path)
     assert [file.name for file in read("frontier", tmp_path).files] == names
+
+
+def test_combined_attention_is_not_said_to_repeat_parts_that_are_absent(corpus, tmp_path):
+    for name in ("attention.csv", "attention_combined.csv"):
+        shutil.copy(corpus / RTX / name, tmp_path)
+    given = source("frontier", tmp_path)
+    plan = plan_files(given, list_files(given), Cache(tmp_path / ".work"))
+    assert "mixed rows that only it holds are not read" in plan.left_out["attention_combined.csv"]
 
 
 def test_a_renamed_table_is_known_by_its_columns(moe, tmp_path):

@@ -11,6 +11,7 @@ import flatprof
 from flatprof.cli import main
 from flatprof.digest import file_digest
 from flatprof.store.manifest import write_manifest
+from flatprof.store.publish import move_latest
 from flatprof.table.schema import SCHEMA
 from support.project import Project
 from support.tables import table_source
@@ -69,6 +70,27 @@ def test_a_change_with_fresh_checksums_is_still_found(copy, capsys, name):
         manifest["outputs"][name] = file_digest(copy / name)
     write_manifest(copy, manifest)
     assert problems(copy, capsys) == {name: "changed"}
+
+
+def test_a_sound_profile_under_another_id_is_found(copy, capsys):
+    assert problems(copy.rename(copy.with_name("0" * 20)), capsys) == {"manifest.json": "changed"}
+
+
+def test_latest_becomes_a_link_again_after_a_copy_that_followed_it(published, tmp_path):
+    folder = shutil.copytree(published.parent, tmp_path / "p", symlinks=False)
+    move_latest(folder, published.name)
+    assert (folder / "latest").readlink().name == published.name
+    assert len(list(folder.glob("latest.copy-*/manifest.json"))) == 1
+
+
+def test_status_names_damage_that_work_has_no_record_of(published, tmp_path, monkeypatch, capsys):
+    skipped = shutil.ignore_patterns("work", ".snakemake")
+    monkeypatch.chdir(shutil.copytree(published.parents[2], tmp_path / "p", True, skipped))
+    manifest = tmp_path / "p/results/p/latest/manifest.json"
+    manifest.chmod(0o644)
+    manifest.write_text(manifest.read_text().replace('"inputs"', '"imputs"'))
+    main(["status"])
+    assert "`latest` is damaged (manifest.json)" in capsys.readouterr().out
 
 
 def test_a_damaged_table_does_not_load(copy):

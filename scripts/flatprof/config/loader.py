@@ -85,6 +85,12 @@ class _Builder:
             return [self.build(item, (*keys, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, keys)
+        tag = node.tag.removeprefix("tag:yaml.org,2002:")
+        if tag != "str" and not (
+            tag in _PLAIN_TYPES and re.fullmatch(_PLAIN_TYPES[tag], node.value)
+        ):
+            cause = f"its value cannot be read with the tag '{tag}'"
+            raise FlatprofError(self._document.place(keys), cause, "Quote it, or remove the tag.")
         value = self._loader.construct_object(node)
         is_setting = keys and keys[-1] in _TEXT_KEYS and not {"matrix", "cases", "meta"} & set(keys)
         is_text = is_setting or keys[-2:-1] in (("command",), ("env",))

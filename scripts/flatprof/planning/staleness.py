@@ -11,6 +11,7 @@ from flatprof.planning.planner import Planner, ProfilePlan
 from flatprof.planning.sweeps import SweepPlan
 from flatprof.store.profile import load
 from flatprof.store.publish import LATEST
+from flatprof.store.verify import file_problems
 
 
 def sweep_status(sweep: SweepPlan) -> dict[str, Any]:
@@ -52,6 +53,8 @@ def _reasons(planner: Planner, name: str) -> Iterator[str]:
         yield f"`latest` is to move to {published}, which is built already"
     elif not (plan.folder / LATEST).is_dir():
         yield "it has not been published"
+    elif damaged := file_problems(plan.folder / LATEST, planner.cache.digest):
+        yield f"`latest` is damaged ({listing(damaged)}); a run that gives the same id will fail"
     else:
         yield from list(_changes(plan)) or ["work/ has no record of it; a run will confirm its id"]
 

@@ -6,7 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
-from flatprof.files import flush_to_disk, link_target, relink, scratch_folder
+from flatprof.files import flush_to_disk, link_target, relink, scratch_folder, unique_suffix
 from flatprof.store.verify import require_intact
 
 LATEST = "latest"
@@ -54,5 +54,11 @@ def move_latest(profile_folder: Path, profile_id: str) -> None:
     current = link_target(profile_folder / LATEST)
     if current != profile_id:
         if current:
-            relink(profile_folder / PREVIOUS, current)
-        relink(profile_folder / LATEST, profile_id)
+            _point(profile_folder / PREVIOUS, current)
+        _point(profile_folder / LATEST, profile_id)
+
+
+def _point(link: Path, profile_id: str) -> None:
+    if link.is_dir() and not link.is_symlink():  # as `scp -r` and `zip` leave it
+        link.rename(link.with_name(f"{link.name}.copy-{unique_suffix()}"))
+    relink(link, profile_id)

@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from flatprof.digest import file_digest
+from flatprof.digest import KEY_LENGTH, file_digest
 from flatprof.errors import FlatprofError, listing, shorten
 from flatprof.store.manifest import profile_id, read_checksums, schema_violation
 from flatprof.store.profile import CHECKSUMS, MANIFEST, SCHEMA_NAME, TABLE, load
@@ -42,14 +43,21 @@ def _disowns(listed: dict[str, str] | None, manifest_digest: str) -> bool:
 
 
 def _outputs(folder: Path) -> dict[str, str] | None:
-    """None if the manifest is unreadable, or does not give its own id."""
+    """None if the manifest is unreadable, or does not give its own id and its folder's."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["schema"] == SCHEMA_NAME and profile_id(manifest) != manifest["id"]:
+        if manifest["schema"] == SCHEMA_NAME and not _is_its_id(manifest, folder):
             return None
         return dict(manifest["outputs"])
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
+
+
+def _is_its_id(manifest: dict[str, Any], folder: Path) -> bool:
+    """A copy may have any name but another id: that is a sound profile in the wrong place."""
+    name, own_id = folder.resolve().name, profile_id(manifest)
+    is_named_by_id = re.fullmatch(f"[0-9a-f]{{{KEY_LENGTH}}}", name)
+    return own_id == manifest["id"] and (own_id == name or not is_named_by_id)
 
 
 def all_problems(folder: Path) -> dict[str, str]:

@@ -67,6 +67,13 @@ def _place(table: Table, file: InputFile, reading: Reading) -> dict[str, str]:
     named = {**file.context, **file.options}
     if table.folder == "compute":
         named = {"device": file.device, **named}
+        # A collected file's device is the GPU's full name, which no folder repeats.
+        is_given = file.device and file.case is None and "device" not in file.options
+        if is_given and named["device"] != file.device:
+            reading.notes.append(
+                f"its folders name the device '{named['device']}', so `device: {file.device}`"
+                " is not used: set `device` in the source's options to overrule them"
+            )
         needed, folders = ["device", "model"], "compute/<device>/<model>/"
     else:
         reading.takes_device = False

@@ -7,6 +7,8 @@ from flatprof.formats.base import Candidate, Sample
 from flatprof.formats.frontier import tables
 from flatprof.reading.header import Layout, find_header
 
+_MIXED_PARTS = ("attention_mixed", "attention_true_mixed")
+
 
 def _respell(name: str) -> str:
     """The profilers write snake case throughout, apart from pandas' name for an index."""
@@ -50,8 +52,12 @@ def leave_out(files: Sequence[Candidate]) -> Iterator[tuple[Candidate, str]]:
         }
         combined = found.get("attention_combined")
         if combined and "attention" in found:
-            yield combined, f"it repeats the rows of {found['attention'].name} and its mixed parts"
+            reason = f"it repeats the rows of {found['attention'].name}"
+            if found.keys() >= set(_MIXED_PARTS):
+                yield combined, f"{reason} and its mixed parts"
+            else:
+                yield combined, f"{reason}; any mixed rows that only it holds are not read"
         elif combined:
-            for part in ("attention_mixed", "attention_true_mixed"):
+            for part in _MIXED_PARTS:
                 if part in found:
                     yield found[part], f"its rows are in {combined.name}"
