@@ -30,6 +30,33 @@ def test_problems_without_data_are_counted_and_shown(made, judge):
     assert "-g 2 -m 64 -n 3840 -k 1280" in text
 
 
+def test_problems_that_no_list_is_meant_for_are_shown(debug, judge, tmp_path):
+    shape = "-transA false -transB true -g 1 -m 1 -n 1000 -k 1000"
+    (tmp_path / "problems").write_text(f"{shape}\n-t bf16 {shape}\n")
+    (tmp_path / "m.f16.qt").write_text(A)
+    arguments = ["--input-dir", ".", "--data", debug({1: {A: 1}}), "--gemm-configs", "problems"]
+    assert "no list is meant for 1 problem:\n  -t bf16" in judge(*arguments)
+
+
+def test_a_driver_output_without_its_problem_adds_no_device(made, debug, judge, tmp_path):
+    (tmp_path / "problems").write_text("-transA false -transB true -g 1 -m 1 -n 1000 -k 1000")
+    (tmp_path / "m.f16.qt").write_text(A)
+    data = ["--data", debug({1: {A: 1}}), made / "driver_stdout.txt"]
+    (report,) = judge("--input-dir", ".", *data, "--gemm-configs", "problems", "--json")["lists"]
+    assert [row["score"] for row in report["problems"]] == [1]
+
+
+def test_listed_variants_may_look_like_comments_or_headers(debug, quicktune, judge):
+    data = debug({1: {"#1": 1}, 2: {"config": 1}, 3: {"a": 1}})
+    (report,) = judge("--input-dir", quicktune(data).folder, "--data", data, "--json")["lists"]
+    assert (report["size"], report["groups"][0]["worst"]) == (3, 1)
+
+
+def test_a_damaged_profile_is_refused(made, judge, tmp_path):
+    (tmp_path / "measurements.parquet").write_text("x")
+    assert "manifest.json" in judge("--input-dir", made, "--data", tmp_path, status=1)
+
+
 def test_a_score_must_be_above_the_threshold(debug, judge, tmp_path):
     (tmp_path / "m.f16.qt").write_text(f"{A}\nv2:1,1,1,1,1,1,1,1,1")
     data = debug({1: {A: 90, B: 100}, 2: {A: 91, B: 100}, 3: {A: None, B: 1}, 4: {A: None}})
@@ -85,7 +112,9 @@ def test_lists_that_cannot_be_judged(debug, judge, tmp_path, name, text, message
     assert message in judge("--input-dir", ".", "--data", debug({1: {A: 1}}), status=1)
 
 
-@pytest.mark.parametrize("extra", [["--method", "tuner"], ["--threshold", "2"]])
+@pytest.mark.parametrize(
+    "extra", [["--method", "tuner"], ["--threshold", "2"], ["--timeout", "-1"], ["--num-cu", "0"]]
+)
 def test_bad_usage(judge, extra):
     with pytest.raises(SystemExit, match="2"):
         judge("--qt-file", "x.qt", "--data", ".", *extra)

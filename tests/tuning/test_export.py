@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from flatprof.analysis.tuning import cover
 from flatprof.errors import FlatprofError
 from support.direct import source
 
@@ -18,16 +19,12 @@ def real(corpus, name, **columns):
 
 def test_real_triton_matmuls(corpus, quicktune):
     found = quicktune(source=real(corpus, "triton_mm_a100_timm"), size=16)
-    greedy, cover = found.row(), found.row("cover")
+    greedy, covering = found.row(), found.row("cover")
     assert (greedy["problems"], greedy["size"], len(found.listed)) == ("915", "16", 16)
     assert float(greedy["geomean"]) >= 0.990
     assert float(greedy["cv_geomean"]) >= 0.97
     assert (greedy["unserved"], greedy["cv_unserved"]) == ("0", "0")
-    assert (cover["size"], cover["proven_smallest"], cover["below_threshold"]) == (
-        "27",
-        "true",
-        "0",
-    )
+    assert (covering["size"], covering["below_threshold"], found.notes) == ("27", "0", [])
     assert float(found.row("top_mean")["geomean"]) == pytest.approx(0.5536, abs=1e-4)
     assert found.table("quicktune_worst")[0]["score"] == greedy["worst"]
     curve = [row for row in found.table("quicktune_sizes") if row["strategy"] == "greedy"]
@@ -120,11 +117,17 @@ def test_grouping_by_a_param(made, quicktune):
     assert "quicktune.inc is not written" in found.notes[-1]
 
 
+def test_a_grouping_param_named_like_a_figure_keeps_its_column(tmp_path, quicktune):
+    (tmp_path / "t.csv").write_text("size,variant,time_us\n64,a,1\n128,b,1\n")
+    found = quicktune(source=source("table", tmp_path / "t.csv"), group_by=["size"], compare=[])
+    assert {row["group_size"]: row["size"] for row in found.table()} == {"64": "1", "128": "1"}
+
+
 def test_names_from_the_data_stay_text(debug, quicktune):
     first = debug({1: {"=1+1": 1}}, Chip="../a b")
     found = quicktune(first, debug({1: {"x": 1}}, name="2.debug", Chip="A/B"))
     assert sorted(found.lists) == ["A-B.gemm.float16.2.qt", "a-b.gemm.float16.qt"]
-    assert found.table("quicktune_variants")[0]["variant"] == "'=1+1"
+    assert found.table("quicktune_variants")[0]["variant"] == "=1+1"
 
 
 def test_listed_configs_are_decoded(debug, quicktune):
@@ -159,10 +162,24 @@ def test_the_include_file_compiles_and_keeps_its_strings(debug, quicktune, tmp_p
     assert subprocess.check_output([tmp_path / "a.out"]).decode() == variant + "\n"
 
 
-def test_an_unproven_cover_is_reported(debug, quicktune):
-    found = quicktune(debug(TWO_CAMPS), time_limit=0)
-    assert found.row("cover")["proven_smallest"] == "false"
-    assert "not proven smallest" in found.notes[0]
+@pytest.mark.parametrize("time_limit", [0, 1e-9])
+def test_the_clock_changes_a_warning_and_no_byte(debug, quicktune, time_limit):
+    path = debug({m: {f"c{c}": 2 if (c - m) % 7 < 2 else 1 for c in range(7)} for m in range(1, 8)})
+    proven = quicktune(path, strategy="cover", time_limit=60)
+    hurried = quicktune(path, strategy="cover", time_limit=time_limit)
+    assert (hurried.content, proven.notes) == (proven.content, [])
+    assert "not proven smallest" in hurried.notes[0]
+
+
+def test_the_solvers_smaller_cover_is_taken_only_without_a_clock(debug, quicktune, monkeypatch):
+    monkeypatch.setattr(cover, "_search", lambda by_variant, enough: list(range(len(by_variant))))
+    monkeypatch.setattr(cover, "_POLISH_ROUNDS", 0)
+    path = debug({1: {"a": 1, "both": 1}, 2: {"b": 1, "both": 1}})
+    limited = quicktune(path, strategy="cover", time_limit=60)
+    assert limited.content == quicktune(path, strategy="cover", time_limit=0).content
+    assert "has 3 variants, and the smallest has 1" in limited.notes[0]
+    unlimited = quicktune(path, strategy="cover", time_limit=None)
+    assert (unlimited.listed, unlimited.notes) == (["both"], [])
 
 
 def test_winners_alone_are_refused(made, quicktune):

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from flatprof.analysis.tuning import cover, greedy
+from flatprof.analysis.tuning import greedy
 from flatprof.analysis.tuning.scores import Scores
 from flatprof.analysis.tuning.strategies import Settings, assign_folds, select
 
@@ -38,7 +38,7 @@ def test_the_cover_is_as_small_as_brute_force_finds(seed):
         if scores.ratios[:, chosen].max(axis=1).min() >= 0.85
     )
     found = choose("cover", scores)
-    assert (len(found.variants), found.is_proven) == (smallest, True)
+    assert (len(found.variants), found.proven_size) == (smallest, smallest)
     assert found.quality.below_threshold == 0
 
 
@@ -66,18 +66,16 @@ def test_no_single_swap_helps_though_swaps_use_a_shortlist(monkeypatch):
     assert max(swapped) < found.quality.geomean + 1e-4
 
 
-def test_the_solvers_cover_stands_where_the_search_finds_none_as_small(monkeypatch):
-    monkeypatch.setattr(cover, "_search", lambda by_variant, enough: list(range(len(by_variant))))
-    found = choose("cover", table(0))
-    monkeypatch.undo()
-    assert len(found.variants) == len(choose("cover", table(0)).variants)
-    assert found.quality.below_threshold == 0
+@pytest.mark.parametrize("seed", range(3))
+def test_a_proof_changes_neither_the_cover_nor_its_folds(seed):
+    proven, unproven = (choose("cover", table(seed), folds=2, time_limit_s=s) for s in (60, 0))
+    assert (proven.variants, proven.held_out) == (unproven.variants, unproven.held_out)
 
 
 def test_a_solver_out_of_time_says_so_and_leaves_no_trace_in_the_cover():
     scores = table(2, problems=200, variants=300)
     hurried = choose("cover", scores, time_limit_s=1e-6)
-    assert (hurried.is_proven, hurried.quality.below_threshold) == (False, 0)
+    assert (hurried.proven_size, hurried.quality.below_threshold) == (None, 0)
     assert hurried == choose("cover", scores, time_limit_s=0)
 
 

@@ -1,6 +1,7 @@
 """`flatprof quicktune`: judge existing lists, in place of rocMLIR's quickTunerStat.py."""
 
 import argparse
+import math
 from pathlib import Path
 
 
@@ -42,6 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not 0 < arguments.threshold <= 1:
         arguments.usage_error("--threshold must be above 0 and at most 1")
+    for name in ("num_cu", "num_chiplets", "timeout"):
+        if (value := getattr(arguments, name)) is not None and not 0 < value < math.inf:
+            arguments.usage_error(f"--{name.replace('_', '-')} must be a number above 0")
     if arguments.method == "tuner" and not arguments.gemm_configs:
         arguments.usage_error("--method tuner needs --gemm-configs, the problems to time")
     from flatprof.cli.quicktune_judging import judge_lists

@@ -8,26 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from flatprof.build import direct
 from flatprof.config.model import Source
 from flatprof.errors import FlatprofError, counted, listing, printable, shorten
 from flatprof.files import pretty_json, write_text
 from flatprof.formats.quicktune.groups import DEFAULT_GROUP_BY
-from flatprof.formats.quicktune.judge import Judged, look_up, rank, ranked_files
+from flatprof.formats.quicktune.judge import Judged, look_up, rank, ranked_files, without_list
 from flatprof.formats.quicktune.live import Fastest, Reference
 from flatprof.formats.quicktune.tables import Record, cell
 from flatprof.formats.quicktune.verdicts import summaries
 from flatprof.formats.rocmlir import methods, validation
 from flatprof.formats.rocmlir.lists import QuickList, find_lists, read_list
 from flatprof.formats.rocmlir.ops import chip
+from flatprof.store.profile import load
 from flatprof.table.frame import Frame
 from flatprof.table.where import narrowed
 
 
 def judge_lists(arguments: argparse.Namespace) -> int:
     paths = arguments.qt_file or find_lists(arguments.input_dir)
+    problem_file = arguments.gemm_configs
     frame = _exhaustive_data(arguments.data, arguments.arch)
     in_data = {
         name: set(frame.text[name].distinct()) - {None} for name in (*DEFAULT_GROUP_BY, "variant")
@@ -36,7 +37,7 @@ def judge_lists(arguments: argparse.Namespace) -> int:
     if arguments.method == "tuner":
         judged = list(_timed(frame, lists, in_data["device"], arguments))
     else:
-        judged = list(look_up(frame, lists, arguments.gemm_configs))
+        judged = list(look_up(frame, lists, problem_file))
 
     ranking = rank(judged, arguments.threshold)
     files = dict(ranked_files(ranking)) if arguments.rank else {}
@@ -45,6 +46,7 @@ def judge_lists(arguments: argparse.Namespace) -> int:
     report: dict[str, Any] = {
         "threshold": arguments.threshold,
         "lists": [_described(entry, in_data["variant"], arguments.threshold) for entry in judged],
+        "without_list": without_list(lists, problem_file) if problem_file else [],
     }
     if arguments.rank:
         report["written"] = list(files)
@@ -55,7 +57,7 @@ def judge_lists(arguments: argparse.Namespace) -> int:
             ]
             for contest, entries in ranking.items()
         }
-    print(pretty_json(report) if arguments.json else as_spreadsheet_text(report), end="")
+    print(pretty_json(report) if arguments.json else _as_text(report), end="")
     if not ranking:
         remedy = "Check the dtypes in the lists' names, the problems and --arch."
         raise FlatprofError("--data", "it has none of the problems of these lists", remedy)
@@ -63,10 +65,9 @@ def judge_lists(arguments: argparse.Namespace) -> int:
 
 
 def _exhaustive_data(paths: Sequence[str], arch: str | None) -> Frame:
-    table = Path(paths[0], "measurements.parquet")
-    if len(paths) == 1 and table.is_file():
-        with pq.ParquetFile(table) as parquet:
-            frame = Frame.from_batches(parquet.iter_batches())
+    tables = (Path(paths[0], below, "measurements.parquet") for below in ("", "latest"))
+    if len(paths) == 1 and any(table.is_file() for table in tables):
+        frame = load(paths[0]).frame()
     else:
         with direct.reading(Source("data", "rocmlir", paths)) as rows:
             frame = rows.frame
@@ -125,7 +126,7 @@ def _described(entry: Judged, variants: Collection[str], threshold: float) -> Re
         labels = tuple(group[name] for name in DEFAULT_GROUP_BY)
         own = Judged(quick_list, [v for v in entry.verdicts if v.labels == labels])
         del group["below_threshold"]
-        group["misses"] = own.misses(threshold)
+        group["misses"] = None if group["geomean"] is None else own.misses(threshold)
     return {
         "list": quick_list.path.name,
         "method": quick_list.method,
@@ -136,7 +137,7 @@ def _described(entry: Judged, variants: Collection[str], threshold: float) -> Re
     }
 
 
-def as_spreadsheet_text(report: Record) -> str:
+def _as_text(report: Record) -> str:
     rows = [
         {"list": entry["list"], "size": entry["size"], **group}
         for entry in report["lists"]
@@ -145,6 +146,9 @@ def as_spreadsheet_text(report: Record) -> str:
     lines = _aligned(rows)
     lines += [f"misses: problems on which no listed config scores above {report['threshold']}", ""]
     lines += _gaps(report["lists"])
+    if problems := report["without_list"]:
+        lines.append(f"no list is meant for {counted(len(problems), 'problem')}:")
+        lines += [f"  {problem}" for problem in problems]
     if ranking := report.get("ranking"):
         by_method: dict[str, Record] = {}
         for contest, entries in ranking.items():

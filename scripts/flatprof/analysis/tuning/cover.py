@@ -1,7 +1,7 @@
 """The smallest list that brings every problem to a threshold.
 
-Smallest covers are not unique, and which one a solver returns varies with its release. So the
-solver gives the size, and a search without chance finds a cover of that size where it can.
+Smallest covers are not unique, and whether a solver finishes in time depends on the machine. So a
+search with no chance and no clock in it finds the cover, and the solver proves its size.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import numpy as np
 from flatprof.analysis.tuning.scores import Scores, Utilities
 from flatprof.table.columns import Ints, Mask
 
-_SEARCH_STEPS = 1500
+_SEARCH_STEPS, _SEARCH_STEPS_PER_MEMBER = 1500, 10
 _POLISH_ROUNDS = 3
 _POLISH_CANDIDATES = 64
 
@@ -19,25 +19,28 @@ _POLISH_CANDIDATES = 64
 @dataclass(frozen=True)
 class Cover:
     variants: list[int]
-    is_proven: bool  # to be the smallest
+    proven_size: int | None  # of a smallest cover; None if the solver did not finish
 
 
-def smallest_cover(scores: Scores, problems: Ints, threshold: float, time_limit_s: float) -> Cover:
-    """With no time, or too little, the answer is the search's alone: the same on any machine."""
+def smallest_cover(
+    scores: Scores, problems: Ints, threshold: float, time_limit_s: float | None
+) -> Cover:
+    """Every time limit gives the same variants. Only without one may they be the solver's."""
     covers = scores.ratios >= np.float32(threshold)
     problems = np.intersect1d(problems, np.flatnonzero(covers.any(axis=1)))
     if not len(problems):
-        return Cover([], True)
+        return Cover([], 0)
     covers = covers[problems]
     candidates = _distinct_columns(covers)
     by_variant = np.ascontiguousarray(covers.T[candidates])
 
-    exact = _solve(by_variant, time_limit_s) if time_limit_s else None
+    exact = _solve(by_variant, time_limit_s) if time_limit_s != 0 else None
+    # Stopping at the proven size only saves steps, which could have found nothing smaller.
     found = _search(by_variant, len(exact) if exact else 1)
-    if exact and len(exact) < len(found):
+    if time_limit_s is None and exact and len(exact) < len(found):
         found = exact
     chosen = _polished(scores.utilities, problems, covers, sorted(candidates[found].tolist()))
-    return Cover(chosen, exact is not None or len(chosen) == 1)
+    return Cover(chosen, len(exact) if exact else 1 if len(chosen) == 1 else None)
 
 
 def _distinct_columns(covers: Mask) -> Ints:
@@ -47,7 +50,7 @@ def _distinct_columns(covers: Mask) -> Ints:
     return first[packed[first].any(axis=1)]
 
 
-def _solve(by_variant: Mask, time_limit_s: float) -> list[int] | None:
+def _solve(by_variant: Mask, time_limit_s: float | None) -> list[int] | None:
     """A proven optimum. What the solver holds at its limit depends on the clock, and is dropped."""
     from scipy.optimize import Bounds, LinearConstraint, milp
     from scipy.sparse import csr_array
@@ -58,7 +61,7 @@ def _solve(by_variant: Mask, time_limit_s: float) -> list[int] | None:
         integrality=ones,
         bounds=Bounds(0, 1),
         constraints=LinearConstraint(csr_array(by_variant).T.astype(np.float64), lb=1),
-        options={"time_limit": time_limit_s, "mip_rel_gap": 0},
+        options={"time_limit": time_limit_s or np.inf, "mip_rel_gap": 0},
     )
     return np.flatnonzero(result.x > 0.5).tolist() if result.status == 0 else None
 
@@ -84,7 +87,7 @@ def _search(by_variant: Mask, enough: int) -> list[int]:
         return variant
 
     added = -1
-    for step in range(1, _SEARCH_STEPS + 1):
+    for step in range(1, max(_SEARCH_STEPS, _SEARCH_STEPS_PER_MEMBER * len(chosen)) + 1):
         while counts.all():
             smallest = list(chosen)
             if len(smallest) <= enough:

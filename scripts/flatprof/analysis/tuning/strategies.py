@@ -16,7 +16,7 @@ from flatprof.table.columns import Ints
 class Settings:
     sizes: Sequence[int]
     threshold: float
-    time_limit_s: float
+    time_limit_s: float | None
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Selection:
     variants: list[int]
     quality: Quality
     held_out: Quality | None  # None without cross-validation
-    is_proven: bool | None = None  # of a cover: whether it is the smallest
+    # Of a smallest cover. It depends on the clock, so it must stay out of published files.
+    proven_size: int | None = None
 
 
 def assign_folds(names: Sequence[str], folds: int) -> Ints:
@@ -36,13 +37,13 @@ def assign_folds(names: Sequence[str], folds: int) -> Ints:
 def select(strategy: str, scores: Scores, fold_of: Ints, settings: Settings) -> list[Selection]:
     """One selection for each of `settings.sizes`. A cover has its own size, and gives one."""
     everything = np.arange(len(fold_of))
-    is_proven = None
+    proven_size = None
     choose: Callable[[Ints], list[list[int]]]
     if strategy == "cover":
         cover = smallest_cover(scores, everything, settings.threshold, settings.time_limit_s)
-        lists, is_proven = [cover.variants], cover.is_proven
+        lists, proven_size = [cover.variants], cover.proven_size
         # A solver that ran out of time once would do so on each fold again.
-        limit_s = settings.time_limit_s if is_proven else 0
+        limit_s = settings.time_limit_s if proven_size else 0
 
         def choose(problems: Ints) -> list[list[int]]:
             return [smallest_cover(scores, problems, settings.threshold, limit_s).variants]
@@ -64,7 +65,7 @@ def select(strategy: str, scores: Scores, fold_of: Ints, settings: Settings) -> 
             chosen if strategy == "top_mean" else most_useful_first(scores.utilities, chosen),
             Quality.of(scores.of(chosen), scores.weights, settings.threshold),
             Quality.of(ratios, scores.weights, settings.threshold) if folds else None,
-            is_proven,
+            proven_size,
         )
         for chosen, ratios in zip(lists, held_out, strict=True)
     ]

@@ -114,10 +114,15 @@ def _rocmlir_labels(group: Group) -> list[tuple[Any, ...]]:
 
 def _warnings(study: Study, options: Mapping[str, Any]) -> Iterator[str]:
     title, cover = study.group.title, study.selections.get("cover")
-    if cover and not cover.is_proven:
+    if cover and cover.proven_size is None:
         yield (
             f"{title}: the cover of {len(cover.variants)} is not proven smallest within the "
             f"solver's `time_limit` of {options['time_limit']:g} s"
+        )
+    elif cover and cover.proven_size != len(cover.variants):
+        yield (
+            f"{title}: the cover has {len(cover.variants)} variants, and the smallest has "
+            f"{cover.proven_size}; set `time_limit: null` to get that one"
         )
     if cover and study.strategy == "cover" and len(cover.variants) > options["size"]:
         yield f"{title}: the cover has {len(cover.variants)} variants, which is more than `size`"

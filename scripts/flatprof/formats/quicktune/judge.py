@@ -14,6 +14,7 @@ from flatprof.formats.quicktune.verdicts import ProblemIndex, Verdict, summary
 from flatprof.formats.rocmlir.cpp import string_literal
 from flatprof.formats.rocmlir.lists import LEGACY_COLUMNS, NINE_FIELDS, QuickList, name_part
 from flatprof.formats.rocmlir.ops import short_dtype
+from flatprof.formats.rocmlir.problems import read_problems
 from flatprof.formats.rocmlir.validation import problems_of
 from flatprof.table.dtypes import canonical_dtype
 from flatprof.table.frame import Frame
@@ -47,6 +48,8 @@ def look_up(
         cause = "it compares no configs, as a winners file has only the best of each problem"
         raise FlatprofError("--data", cause, "Give .debug tables, or use --method tuner.")
     indexes = {key: ProblemIndex(group.problems) for key, group in groups.items() if problem_file}
+    # A driver's output without its problem has no op, and stands for no device of its own.
+    devices = list(dict.fromkeys(device for device, op, _ in groups if device or op)) or [None]
     for quick_list in lists:
         found = {
             labels: _verdicts(group, quick_list)
@@ -57,13 +60,27 @@ def look_up(
             yield Judged(quick_list, [verdict for own in found.values() for verdict in own])
             continue
         verdicts = []
-        for device in dict.fromkeys(labels[0] for labels in groups):
+        for device in devices:
             for problem in problems_of(quick_list, problem_file, device):
                 labels = (device, problem.op, canonical_dtype(problem.dtype))
                 rows = indexes[labels].find(labels, problem.params) if labels in found else []
                 scores = [found[labels][row].score for row in rows] or [None]
                 verdicts += [Verdict(labels, str(problem), score) for score in scores]
         yield Judged(quick_list, verdicts)
+
+
+def without_list(lists: Sequence[QuickList], problem_file: Path) -> list[str]:
+    """The problems of a file whose op and dtype no list is meant for."""
+    named = {quick_list.scope.get("dtype") for quick_list in lists}
+    dtypes = [] if None in named else sorted(short_dtype(dtype) for dtype in named if dtype)
+    return [
+        str(problem)
+        for problem in read_problems(problem_file, dtypes)
+        if not any(
+            each.applies_to(each.scope.get("device"), problem.op, canonical_dtype(problem.dtype))
+            for each in lists
+        )
+    ]
 
 
 def _verdicts(group: Group, quick_list: QuickList) -> list[Verdict]:

@@ -33,10 +33,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "description": "The share of its best speed that a cover gives every problem.",
     },
     "time_limit": {
-        "type": "number",
+        "type": ["number", "null"],
         "minimum": 0,
         "default": 5,
-        "description": "Seconds for each run of the solver. With 0 it does not run.",
+        "description": "Seconds for each run of the solver: 0 for no run, null for no limit.",
     },
     "folds": {
         "type": "integer",

@@ -17,10 +17,21 @@ from flatprof.table.columns import Floats
 
 WORST_SHOWN = 20
 
+# The tables' own columns. A `group_by` param of such a name gets the column `group_NAME`.
+_COLUMNS = {
+    *("strategy", "size", "problems", "geomean", "worst", "unserved", "below_threshold"),
+    *("cv_geomean", "cv_worst", "cv_unserved", "unmeasured", "list", "score", "problem"),
+    *("listed_variant", "best_variant", "rank", "serves", "fields"),
+}
+
 
 class Study:
     def __init__(self, group: Group, weights: Floats, options: Mapping[str, Any]) -> None:
         self.group, self.strategy = group, options["strategy"]
+        self._labels = {
+            f"group_{name}" if name in _COLUMNS else name: label
+            for name, label in group.labels.items()
+        }
         self._scores = Scores(group.ratios, weights)
         sizes = sorted({options["size"], *options["sizes"]})
         settings = Settings(sizes, options["threshold"], options["time_limit"])
@@ -44,7 +55,6 @@ class Study:
         for strategy, selection in self.selections.items():
             yield self._quality(strategy, selection) | {
                 "unmeasured": len(self.group.unmeasured),
-                "proven_smallest": selection.is_proven,
                 "list": file_name if strategy == self.strategy else None,
             }
 
@@ -61,7 +71,7 @@ class Study:
         labelled = [name for name, label in group.labels.items() if label is not None]
         scores = self._scores.of(chosen)
         rows = np.argsort(scores, kind="stable")[:WORST_SHOWN]
-        start = group.labels | {"strategy": self.strategy}
+        start = self._labels | {"strategy": self.strategy}
         for row, name in zip(rows, problem_names(group.problems.take(rows), labelled), strict=True):
             ratios = group.ratios[row]
             yield start | {
@@ -79,7 +89,7 @@ class Study:
         counts = np.bincount(np.array(serving, np.int64), minlength=len(self.listed))
         for rank, (variant, count) in enumerate(zip(self.listed, counts, strict=True), 1):
             fields = decode(variant)
-            yield self.group.labels | {
+            yield self._labels | {
                 "rank": rank,
                 "variant": variant,
                 "serves": int(count),
@@ -89,7 +99,7 @@ class Study:
     def _quality(self, strategy: str, selection: Selection) -> Record:
         held_out = asdict(selection.held_out) if selection.held_out else {}
         return {
-            **self.group.labels,
+            **self._labels,
             "strategy": strategy,
             "size": len(selection.variants),
             "problems": len(self.group.problems),

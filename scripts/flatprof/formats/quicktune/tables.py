@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from flatprof.analysis.tuning.scores import DIGITS
-from flatprof.table.csv_writer import as_spreadsheet_text, write_header, write_rows
+from flatprof.table.csv_writer import write_header, write_rows
 
 Record = dict[str, Any]
 
@@ -19,7 +19,7 @@ def write_table(path: Path, records: Sequence[Mapping[str, Any]]) -> None:
     ]
     with path.open("wb") as stream:
         write_header(stream, names)
-        write_rows(stream, [as_spreadsheet_text(column.dictionary_encode()) for column in columns])
+        write_rows(stream, columns)
 
 
 def cell(value: Any, digits: int = DIGITS) -> str:

@@ -74,18 +74,21 @@ def read_list(path: Path, in_data: Mapping[str, Collection[str]] | None = None) 
     variants = in_data.get("variant", ())
     configs = [
         f"v2:{config}" if NINE_FIELDS.fullmatch(config) and config not in variants else config
-        for config in _configs(path)
+        for config in _configs(path, variants)
     ]
     if not configs:
         raise FlatprofError(path, "the list is empty", "Write one config a line.")
     return QuickList(path, ".".join(rest) or "quicktune", scope, list(dict.fromkeys(configs)))
 
 
-def _configs(path: Path) -> list[str]:
+def _configs(path: Path, variants: Collection[str]) -> list[str]:
     if find_header((line for _, line in lines(path)), _LEGACY_LAYOUT):
         return _legacy_configs(path)
     configs = []
     for number, line in lines(path):
+        if line in variants:  # though it may look like a comment, a header or a quoted cell
+            configs.append(line)
+            continue
         config = line.strip()
         if len(config) > 1 and config[0] == config[-1] == '"':
             config = config[1:-1].replace('""', '"')
