@@ -29,6 +29,8 @@ def test_collected_files_are_published_and_checked(project, corpus):
     crash = 'head -n 14 "$0"; exit {status}'
     log = corpus / "other" / COLLECTED["nccl"]
     sources["crash"] = collecting("nccl", "sh", "-c", crash, log, status=[0, 1])
+    values = {"algo": ["Ring", "Tree"], "type": ["double"], "ranks": [99], "channels": [2]}
+    sources["swept"] = collecting("nccl", "cat", log, **values)
     profiles = {"p": {"sources": list(sources)}, "h200": {"sources": ["aiconfigurator"]}}
     project.configure(sources, profiles)
     project.snakemake("publish")
@@ -37,7 +39,12 @@ def test_collected_files_are_published_and_checked(project, corpus):
     rows = profile.measurements
     with_case_values = rows[rows.params.str.contains('"batch":8')]
     assert set(rows.source) == set(sources)
-    assert set(with_case_values.source) == {"kineto", "ncu", "rocprof", "table"}
+    assert set(with_case_values.source) == {"kineto", "ncu", "rocprof", "nccl", "table"}
+    swept = rows[(rows.source == "swept") & (rows.op == "alltoall")]
+    assert {params.partition(',"size"')[0] for params in swept.params} == {
+        '{"algo":"Ring","channels":2,"nodes":2,"ranks":2',
+        '{"algo":"Tree","channels":2,"nodes":2,"ranks":2',
+    }
     assert list(rows[rows.source == "crash"].status) == ["ok"] * 4 + ["failed"]
     assert "unfinished" in str(profile.manifest["findings"])
     findings = {found["check"]: found for found in project.load("h200").manifest["findings"]}

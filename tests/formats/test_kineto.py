@@ -35,9 +35,25 @@ def test_only_kernels_are_kernel_time(read_text):
     assert found.table[["kind", "op", "params"]].values.tolist() == [
         ["kernel", "k", {}],
         ["range", "ProfilerStep", {}],
-        ["copy", "Memcpy HtoD", {"bytes": 64}],
+        ["copy", "memcpy HtoD", {"bytes": 64}],
     ]
     assert found.files[0].skipped == {"event that is not GPU work": 1}
+
+
+def test_copies_are_named_as_nsys_names_them(corpus):
+    table = read("kineto", corpus / "other/kineto/a100_2023_alexnet.json.gz").table
+    copies = table[table.kind == "copy"]
+    assert set(zip(copies.op, copies.variant, strict=True)) == {
+        ("memcpy HtoD", "Pageable -> Device"),
+        ("memset", "Device"),
+    }
+    assert (copies["count"] * copies.mean_us).sum() == pytest.approx(55511)
+
+
+@pytest.mark.parametrize(("in_trace", "device"), [("AMD Radeon Graphics", "mine"), ("A", "A")])
+def test_the_sources_device_replaces_only_a_name_that_says_nothing(read_text, in_trace, device):
+    text = trace(event(), deviceProperties=[{"id": 0, "name": in_trace}])
+    assert read_text("kineto", text, device="mine").table.device.tolist() == [device]
 
 
 def test_devices_are_named_by_their_index(read_text):

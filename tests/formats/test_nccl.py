@@ -80,3 +80,20 @@ def test_an_old_log_takes_its_collective_from_the_options(corpus, tmp_path):
     assert "options.op" in read("nccl", path).notes[0]
     found = read("nccl", path, options=guess_options(Sample(path, tmp_path)))
     assert (set(found.table.op), found.notes) == ({"all_reduce"}, [])
+
+
+def test_a_name_with_two_collectives_gives_neither(tmp_path):
+    (path := tmp_path / "allreduce_then_allgather.log").write_text(log().partition("\n")[2])
+    assert guess_options(Sample(path, tmp_path)) == {}
+
+
+@pytest.mark.parametrize("placement", ["in-place", "out-of-place"])
+def test_one_placement_alone_is_named_by_its_title(read_text, placement):
+    header = f"{placement}\n# size count type redop root {GROUP}"
+    table = read_text("nccl", log("1024 256 float sum -1 10.5 0.10 0.15 0", header) + log()).table
+    assert table.variant.tolist() == [placement, "out-of-place", "in-place"]
+
+
+def test_a_split_communicator_is_another_problem(read_text):
+    text = log().replace("Rank  1 Group  0", "Rank  1 Group  1")
+    assert read_text("nccl", text).table.params[0]["groups"] == 2

@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 
 import pandas as pd
 import pyarrow as pa
@@ -128,9 +129,56 @@ def test_bad_input_is_named(read_text, content, message):
         read_text("table", content)
 
 
-def test_a_misspelled_column_option_is_an_error(read_text):
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_a_misspelled_column_option_is_an_error(tmp_path, suffix):
+    WRITERS[suffix](pd.DataFrame({"config": ["a"], "time_us": [1]}), tmp_path / f"a.{suffix}")
     with pytest.raises(FlatprofError, match="Did you mean 'config'"):
-        read_text("table", "config,time_us\na,1\n", options={"columns": {"variant": "confg"}})
+        read("table", tmp_path, options={"columns": {"variant": "confg"}})
+
+
+def test_a_users_source_and_file_columns_are_params(read_text):
+    table = read_text("table", "source,file,time_us\na,b,1\n").table
+    assert table.params[0] == {"source": "a", "file": "b"}
+
+
+@pytest.mark.parametrize(("columns", "notes"), [({}, 1), ({"time_ms": "median_ms"}, 0)])
+def test_a_time_that_became_a_param_is_reported(read_text, columns, notes):
+    found = read_text("table", "mean_ms,median_ms\n1,2\n", options={"columns": columns})
+    assert sum("'median_ms' looks like a time" in note for note in found.notes) == notes
+
+
+def test_json_lines_may_be_indented(read_text):
+    assert read_text("table", ' {"time_us": 1}\n').table.time_us.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        (pa.array([0.1], pa.float32()), 0.1),
+        (pa.array([Decimal("1.50")]), 1.5),
+        (pa.array([b"gemm"]), "gemm"),
+        (pa.array([1], pa.timestamp("ns")), "1970-01-01 00:00:00.000000001"),
+        (pa.array([bytes(16)], pa.uuid()), "00000000-0000-0000-0000-000000000000"),
+    ],
+    ids=["float32", "decimal", "binary", "timestamp", "uuid"],
+)
+def test_parquet_types_give_plain_params(tmp_path, column, value):
+    pq.write_table(pa.table({"p": column, "time_us": [1]}), tmp_path / "a.parquet")
+    assert read("table", tmp_path).table.params[0] == {"p": value}
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (pa.array([5], pa.duration("ns")), "holds '5 ns', which is not a number"),
+        (pa.array([b"\xff"]), "holds binary, which cannot be read as text"),
+    ],
+    ids=["duration", "binary"],
+)
+def test_parquet_types_that_are_no_numbers(tmp_path, column, message):
+    pq.write_table(pa.table({"time_ms": column}), tmp_path / "a.parquet")
+    with pytest.raises(FlatprofError, match=message):
+        read("table", tmp_path)
 
 
 def test_guessed_options_read_a_real_tuning_table(corpus, tmp_path):

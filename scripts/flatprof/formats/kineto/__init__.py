@@ -39,6 +39,8 @@ _VERSIONS = {
     "hip_driver_version": "hip_driver",
     "hip_runtime_version": "hip",
 }
+_COPY_NAME = re.compile(r"(Mem(?:cpy \w+|set))(?: \((.*)\))?")
+_ANY_AMD_GPU = "AMD Radeon Graphics"  # what ROCm calls a model that it has no name for
 _LONGEST_US = 1e12
 _NO_ARGUMENTS = Arguments()
 
@@ -71,6 +73,10 @@ def read(file: InputFile, reading: Reading) -> None:
         devices |= {device.id: device.name for device in piece.devices or () if device.name}
         versions |= _versions(piece)
 
+    if file.device:
+        devices = {
+            at: file.device if name == _ANY_AMD_GPU else name for at, name in devices.items()
+        }
     if not any(_KINDS[category] == "kernel" for category, *_ in launches):
         reading.notes.append("The trace has no kernels. Record it with ProfilerActivity.CUDA.")
     if launches:
@@ -102,8 +108,9 @@ def _rows(file: InputFile, launches: Launches, devices: Mapping[float | None, st
     labels: dict[str, list[str | None]] = defaultdict(list)
     for category, name, device, size in launches:
         kind = _KINDS[category]
-        # Without its number, a step is one key that compares across runs.
-        labels["op"].append(re.sub(r"^(ProfilerStep)#\d+$", r"\1", kernel_name(name)))
+        op, variant = _op_and_variant(kind, name)
+        labels["op"].append(op)
+        labels["variant"].append(variant)
         labels["kind"].append(kind)
         labels["device"].append(devices.get(device) or only_model)
         copied = {"bytes": size} if kind == "copy" else {}
@@ -116,6 +123,14 @@ def _rows(file: InputFile, launches: Launches, devices: Mapping[float | None, st
     }
     durations_ns = np.rint(np.concatenate(list(launches.values())) * 1000).astype(np.int64)
     return summarised(file, durations_ns, **columns)
+
+
+def _op_and_variant(kind: str, name: str) -> tuple[str, str | None]:
+    if kind == "copy" and (copy := _COPY_NAME.fullmatch(name)):
+        # The op is spelled as format `nsys` does. Pinned and pageable memory stay apart.
+        return copy[1].replace("Mem", "mem", 1), copy[2]
+    # Without its number, a step is one key that compares across runs.
+    return re.sub(r"^(ProfilerStep)#\d+$", r"\1", kernel_name(name)), None
 
 
 def _versions(piece: Piece) -> dict[str, str]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from flatprof.errors import listing
 from flatprof.formats.base import Format, InputFile, Reading, Sample
-from flatprof.formats.nccl.log import HEADER, SETTINGS, Run, read_runs
+from flatprof.formats.nccl.log import HEADER, SETTINGS, Result, Run, read_runs
 from flatprof.reading.header import folded
 from flatprof.table.params import params_json
 from flatprof.table.schema import measurements
@@ -36,7 +36,7 @@ def read(file: InputFile, reading: Reading) -> None:
         reading.skip("row that is cut short or damaged", len(run.broken_lines))
         reading.notes += [f"Run {number} ({op}) {warning}" for warning in _warnings(run, op)]
         if run.results:
-            reading.add(_rows(run, op, device))
+            reading.add(_rows(run, op, device, _unshown_values(file, run, op)))
         environment = {"device": device, "nccl": run.version or file.options.get("version")}
         known = {name: value for name, value in environment.items() if value}
         if known and known not in reading.environments:
@@ -52,14 +52,32 @@ def read_failure(file: InputFile, reading: Reading) -> None:
 
 
 def guess_options(sample: Sample) -> Mapping[str, Any]:
-    named = next((name for name in _COLLECTIVES if folded(name) in folded(sample.name)), None)
+    by_spelling = {folded(name): name for name in _COLLECTIVES}
+    named = by_spelling.get(_only_match("|".join(by_spelling), folded(sample.name)))
     return {"op": named} if named and "Collective test starting" not in sample.text else {}
 
 
 def _supplied_collective(file: InputFile) -> str:
     command = " ".join(map(str, file.case["command"])) if file.case else ""
-    program = re.search(rf"\b({'|'.join(_COLLECTIVES)})_perf", command)
-    return str(file.options.get("op") or (program[1] if program else _UNNAMED))
+    program = _only_match(rf"\b({'|'.join(_COLLECTIVES)})_perf", command)
+    return str(file.options.get("op") or program or _UNNAMED)
+
+
+def _only_match(pattern: str, text: str) -> str:
+    """Empty if the text names several collectives, since either could be the wrong one."""
+    found = set(re.findall(pattern, text))
+    return str(found.pop()) if len(found) == 1 else ""
+
+
+def _unshown_values(file: InputFile, run: Run, op: str) -> dict[str, Any]:
+    """The case's values that the log does not show, such as one given to NCCL_ALGO.
+
+    Numbers are never matched by value: 8 channels are not 8 ranks.
+    """
+    shown = {op, f"{op}_perf"}
+    shown.update(word for result in run.results for word in (result.dtype, result.redop) if word)
+    values = file.case_values.items()
+    return {name: value for name, value in values if str(value) not in shown}
 
 
 def _warnings(run: Run, op: str) -> list[str]:
@@ -80,16 +98,22 @@ def _warnings(run: Run, op: str) -> list[str]:
     return warnings
 
 
-def _rows(run: Run, op: str, device: str | None) -> pa.Table:
+def _rows(run: Run, op: str, device: str | None, case_values: Mapping[str, Any]) -> pa.Table:
     results = run.results
     shared = {
         "ranks": len(run.hosts) or None,
         "nodes": len(set(run.hosts)) or None,
+        "groups": len(run.groups) if len(run.groups) > 1 else None,
         "aggregated": run.setting("agg iters") if run.setting("agg iters") != 1 else None,
     }
     # Old logs do not say which size failed the check, so none can be trusted.
     all_wrong = run.failed_check and not any(result.is_wrong for result in results)
     failed = [all_wrong or result.is_wrong for result in results]
+
+    def params_of(result: Result) -> str:
+        own = shared | {"size": result.size, "redop": result.redop, "root": result.root}
+        known = {name: value for name, value in own.items() if value is not None}
+        return params_json({**case_values, **known})
 
     def unless_failed(values: list[Any]) -> list[Any]:
         return [None if is_bad else value for value, is_bad in zip(values, failed, strict=True)]
@@ -101,10 +125,7 @@ def _rows(run: Run, op: str, device: str | None) -> pa.Table:
         device=device,
         op=op,
         dtype=[result.dtype for result in results],
-        params=[
-            params_json(shared | {"size": result.size, "redop": result.redop, "root": result.root})
-            for result in results
-        ],
+        params=list(map(params_of, results)),
         variant=[result.placement for result in results],
         method=["cpu_time" if result.is_cpu_time else method for result in results],
         status=["failed" if is_bad else "ok" for is_bad in failed],

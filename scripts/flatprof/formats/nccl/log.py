@@ -15,6 +15,8 @@ HEADER = re.compile(r"#\s+size\s+count\s+type\s.*\sbusbw\s")
 _RANK_PREFIX = re.compile(r"^\s*(?:\[[\d,]+\](?:<std(?:out|err)>:)?|\d+: )")
 _LIBRARY_MESSAGE = re.compile(r"(?:^|(?<=\s))\S+:\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN)")
 _RANK = re.compile(r"#\s+Rank\s+\d+\s.*? on\s+(\S+) device\s+\d+(?: \[[^\]]*\])?(.*)")
+_GROUP = re.compile(r"\sGroup\s+(\d+)\s")
+_TITLES = re.compile(r"#(?:\s+(?:out-of|in)-place)+")
 _ROW_START = re.compile(r"\s*\d+\s+\d+(?:\s+[a-z]\w*(?:\s|$)|\s*$)")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\S*")
 _NUMBER = re.compile(r"\d{1,18}(?:\.\d*)?(?:[eE][-+]?\d\d?)?")
@@ -39,7 +41,9 @@ class Run:
     version: str | None = None
     settings: str = ""
     hosts: list[str] = field(default_factory=list)  # of each rank
+    groups: set[str] = field(default_factory=set)  # several, with NCCL_TESTS_SPLIT
     devices: set[str] = field(default_factory=set)
+    placements: tuple[str, ...] = PLACEMENTS
     columns: list[str] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     broken_lines: list[int] = field(default_factory=list)
@@ -60,7 +64,7 @@ def read_runs(path: Path) -> list[Run]:
         if line.startswith("#"):
             _read_comment(run, line)
         elif _is_row(run, line):
-            results = _results(line, run.columns)
+            results = _results(line, run.columns, run.placements)
             run.results += results
             run.broken_lines += [] if results else [number]
     return [run for run in runs if run.settings or run.columns or run.collective or run.version]
@@ -96,7 +100,7 @@ def _mended_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _starts_another_run(run: Run, line: str) -> bool:
-    if HEADER.match(line):
+    if HEADER.match(line) or _TITLES.fullmatch(line):
         return bool(run.columns)
     opens = SETTINGS.match(line) or re.match(
         r"# (?:.ccl-tests version|Collective test start)", line
@@ -111,7 +115,10 @@ def _read_comment(run: Run, line: str) -> None:
         run.columns = [name for name in line[1:].split() if name != "timestamp"]
     elif rank := _RANK.match(line):
         run.hosts.append(rank[1])
+        run.groups.update(_GROUP.findall(line))
         run.devices |= {rank[2].strip()} - {""}
+    elif _TITLES.fullmatch(line):
+        run.placements = tuple(line[1:].split())  # rccl-tests can measure either one alone
     elif name := re.match(r"# Collective test starting: (\w+)", line):
         run.collective = name[1]
     elif library := re.search(r"ccl-library=(\d{5})\b", line):
@@ -123,13 +130,13 @@ def _read_comment(run: Run, line: str) -> None:
         run.finished = True
 
 
-def _results(line: str, columns: list[str]) -> list[Result]:
+def _results(line: str, columns: list[str], placements: tuple[str, ...]) -> list[Result]:
     """One for each placement, or none if the row does not fit the header."""
     words = _TIMESTAMP.sub("", line).split()
     if "redop" in columns and len(words) == len(columns) - 1 and not words[3].isalpha():
         words.insert(3, "none")  # old all-to-all logs leave it blank
     starts = [at for at, name in enumerate(columns) if name in ("time", "cputime")]
-    if len(words) != len(columns) or len(starts) not in (1, 2):
+    if len(words) != len(columns) or not 1 <= len(starts) <= len(placements):
         return []
     cells = list(zip(columns, words, strict=True))
     problem = dict(cells[: starts[0]])
@@ -138,7 +145,7 @@ def _results(line: str, columns: list[str]) -> list[Result]:
         return []
 
     results = []
-    for placement, start, end in zip(PLACEMENTS, starts, [*starts[1:], None], strict=False):
+    for placement, start, end in zip(placements, starts, [*starts[1:], None], strict=False):
         group = dict(cells[start:end])
         time, bus, wrong = words[start], group.get("busbw", ""), group.get("#wrong", "0")
         if not _is_number(time):

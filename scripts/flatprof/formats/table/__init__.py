@@ -1,9 +1,10 @@
 """Format `table`: CSV, TSV, JSON Lines or Parquet, named as the measurements table is."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from flatprof.errors import FlatprofError, shorten, suggest
 from flatprof.formats.base import Format, InputFile, Reading, Sample
 from flatprof.formats.table import containers
 from flatprof.formats.table.cells import Cells
@@ -15,6 +16,7 @@ _USUAL_NAMES = {
     "variant": ("config", "provider", "implementation"),
     "device": ("gpu",),
 }
+_LIKE_A_TIME = re.compile(r"(?i)(?:median|avg|average|p\d+|latency|duration|elapsed)[ _][num]?s")
 
 
 def recognise(sample: Sample) -> str | None:
@@ -24,10 +26,26 @@ def recognise(sample: Sample) -> str | None:
 
 def read(file: InputFile, reading: Reading) -> None:
     naming = Naming(file.options.get("columns", {}))
+    names: set[str] = set()
     for cells in containers.READERS[file.view](file.path, naming.layout, reading):
+        names.update(cells.columns)
         reading.add(as_measurements(cells, naming, file))
         if cells.length and cells.untyped and _ends_in_total(cells):
             reading.notes.append("The last row looks like a total, and was read as a measurement.")
+    _require_renamed_columns(file, naming, names)
+    for name in sorted(filter(_LIKE_A_TIME.fullmatch, names - {*naming.renamed.values()})):
+        reading.notes.append(
+            f"The column '{shorten(name)}' looks like a time, but is a param and so part of each "
+            "key. Name it in `options.columns`, or remove it."
+        )
+
+
+def _require_renamed_columns(file: InputFile, naming: Naming, names: Collection[str]) -> None:
+    """Known only at the end, since a JSON Lines file may bring a column on any line."""
+    for column, name in naming.renamed.items():
+        if names and name not in names:
+            cause = f"it has no column '{name}', which `options.columns.{column}` names"
+            raise FlatprofError(file.path, cause, suggest(name, sorted(names)))
 
 
 def _ends_in_total(cells: Cells) -> bool:

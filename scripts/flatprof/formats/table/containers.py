@@ -37,7 +37,7 @@ def identify(sample: Sample, layout: Layout) -> tuple[str | None, list[str]]:
 def _first_keys(text: str) -> list[str]:
     keys: dict[str, Any] = {}
     for line in re.split("[\r\n]", text):
-        if line.startswith("{"):
+        if line.lstrip().startswith("{"):
             with contextlib.suppress(ValueError, RecursionError):
                 keys |= json.loads(line)
     return list(keys)

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flatprof.errors import FlatprofError, suggest
 from flatprof.formats.base import InputFile
 from flatprof.formats.table.cells import Cells, as_microseconds
 from flatprof.formats.table.names import LABELS, RATES, TIME_UNITS, Naming
@@ -22,10 +21,6 @@ _SUCCESS = pa.array(["", "ok", "success", "succeeded", "pass", "passed"])
 
 
 def as_measurements(cells: Cells, naming: Naming, file: InputFile) -> pa.Table:
-    for column, name in naming.renamed.items():
-        if cells.untyped and name not in cells.columns:
-            cause = f"it has no column '{name}', which `options.columns.{column}` names"
-            raise FlatprofError(file.path, cause, suggest(name, cells.columns))
     found = {column: name for column, name in naming.own_names.items() if name in cells.columns}
     labels = {column: _label(cells, found.get(column)) for column in LABELS}
     _require_known_kinds(cells, found.get("kind", ""), labels["kind"])
@@ -90,7 +85,8 @@ def _params(
     cells: Cells, found: Mapping[str, str], given: pa.StringArray, case_values: Mapping[str, Any]
 ) -> pa.Array:
     """The case's values, overridden by the spare columns, overridden by the `params` column."""
-    provenance = {"source", "file"} if {"source", "file"} <= cells.columns.keys() else set()
+    is_flatprofs_own = {"source", "file", "params"} <= cells.columns.keys()
+    provenance = {"source", "file"} if is_flatprofs_own else set()
     spare = {
         name: column
         for name, column in cells.columns.items()
