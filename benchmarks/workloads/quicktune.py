@@ -60,8 +60,9 @@ def select(folder: Path, problems: int, strategies: list[str]) -> None:
     frame = Frame.from_batches(batches(problems))
     start = time.perf_counter()
     rows = Rows([], frame, lambda: batches(problems), np.zeros(0, np.int64))
-    direct.export("quicktune", rows, folder, {"size": 40, "compare": strategies})
+    job = direct.export("quicktune", rows, folder, {"size": 40, "compare": strategies})
     (folder / "seconds").write_text(str(time.perf_counter() - start))
+    (folder / "notes").write_text("\n".join(job.notes))
 
 
 def write_debug(path: Path, problems: int) -> None:
@@ -85,11 +86,11 @@ def run(folder: Path, scale: float, with_baseline: bool) -> Iterator[Figure]:
         with (out / "quicktune.csv").open() as stream:
             found = [
                 f"{row['strategy']}: {row['size']} configs, cv_geomean {row['cv_geomean'][:5]}"
-                + (", not proven smallest" if row["proven_smallest"] == "false" else "")
                 for row in csv.DictReader(stream)
             ]
         work = f"Quick-tune lists from {problems:,} problems by {CONFIGS:,} configs, loading aside"
         timing = Timing(float((out / "seconds").read_text()), whole.peak_gb)
+        found += (out / "notes").read_text().splitlines()
         yield Figure(work, None, timing, "; ".join(found))
 
     problems, table = max(round(PROBLEMS_IN_FILE * scale), 2), folder / "gemm.tsv.debug"
