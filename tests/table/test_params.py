@@ -29,8 +29,9 @@ VALUES = st.recursive(
         ("", "{}"),
     ],
 )
-def test_a_cell_becomes_canonical_json(cell, expected):
-    assert encode_params({"x": pa.array([cell])}, 1).to_pylist() == [expected]
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_cell_becomes_canonical_json(cell, expected, rows):
+    assert encode_params({"x": pa.array([cell] * rows)}, rows).to_pylist() == [expected] * rows
 
 
 def test_keys_are_sorted_and_literal_text_stays_text():

@@ -1,6 +1,7 @@
 """Finding a delimited table's header and separator among a file's first lines."""
 
 import csv
+import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ DELIMITERS = ",\t;|"
 SEARCHED_LINES = 200
 
 
+@functools.lru_cache(4096)
 def folded(name: str) -> str:
     """A column name without what people vary: case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", name).lower()

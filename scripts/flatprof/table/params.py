@@ -72,7 +72,13 @@ def encode_params(
         for name, value in columns.items()
         if not isinstance(value, pa.Array | pa.ChunkedArray) and value not in (None, "")
     }
-    if not arrays:
+    if length == 1:  # as from each case of a sweep, where Arrow's cost per call would dominate
+        for name, array in arrays.items():
+            value = array[0].as_py()
+            constants[name] = (
+                typed(value) if isinstance(value, str) and name not in literal else value
+            )
+    if length == 1 or not arrays:
         return constant_text(params_json(constants), length)
 
     codes = (array.indices.fill_null(len(array.dictionary)).to_numpy() for array in arrays.values())

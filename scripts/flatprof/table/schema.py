@@ -52,6 +52,8 @@ def _text(value: Any, length: int, default: str | None) -> pa.DictionaryArray:
         return constant_text(value or default, length)
     if not isinstance(value, pa.Array | pa.ChunkedArray):
         value = pa.array(value, pa.string())
+    if length == 1:  # as from each case of a sweep, where Arrow's cost per call would dominate
+        return constant_text(value[0].as_py() or default, length)
     column = _as_type(encoded(value), TEXT)
     has_empty = pc.min(pc.binary_length(column.dictionary)).as_py() == 0
     if has_empty or column.dictionary.null_count or (default and column.null_count):
