@@ -163,6 +163,21 @@ def test_nsys_may_be_named(convert, pretend_nsys, samples, spellings):
     assert convert(samples / "pdl_2p2c.nsys-rep", "--nsys", str(program)) == JIT_F
 
 
+def test_with_nsys_a_report_goes_before_its_stats_and_the_choice_is_said(
+    convert, pretend_nsys, samples, tmp_path, capsys
+):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/run.nsys-rep").write_bytes(REPORT)
+    (tmp_path / "in/run_nvtx_kern_sum.csv").symlink_to(samples / "zisk_excerpt_nvtx_kern_sum.csv")
+    pretend_nsys(f'cp {shlex.quote(str(steps(tmp_path / "new.sqlite", 3)))} "$5"')
+    assert convert("in") == {"fusion": 3}
+    assert "Read 1 of 2 files: run.nsys-rep" in capsys.readouterr().out
+
+
+def test_a_missing_input_names_the_flag(convert):
+    assert "--profile_path" in convert("absent.nsys-rep", status=1)
+
+
 @pytest.mark.parametrize(
     "flags", [["--skip_first", "-1"], ["--fingerprint", "abc"], ["--pgle_output_path", "a.sqlite"]]
 )

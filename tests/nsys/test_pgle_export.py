@@ -138,3 +138,9 @@ def test_a_cost_rounded_to_zero_is_left_out_with_a_warning(samples, tmp_path):
     files, notes = export(tmp_path, samples / "expected/made_xla_spellings.sec_nvtx_kern_sum.csv")
     assert list(files[PROFILE]) == ["all-reduce-start"]
     assert "rounded to zero" in notes
+
+
+def test_the_midpoint_of_two_ranks_is_not_exported_as_the_faster(tmp_path):
+    ranks = steps(tmp_path / "0.sqlite", 2), steps(tmp_path / "1.sqlite", 30)
+    with pytest.raises(FlatprofError, match="duplicates: keep"):
+        export(tmp_path, *ranks, duplicates="median")

@@ -42,6 +42,19 @@ def test_a_truncated_report_is_an_error(samples, tmp_path):
         read("nsys", tmp_path / "cut.nsys-rep")
 
 
+@with_nsys
+def test_an_export_is_matched_with_its_report_by_content(samples, tmp_path):
+    report = shutil.copyfile(samples / "pdl_2p2c.nsys-rep", tmp_path / "run.nsys-rep")
+    command = ["nsys", "export", "--type", "sqlite", "--output", tmp_path / "other.sqlite", report]
+    subprocess.run(command, check=True, capture_output=True)
+    assert [file.name for file in read("nsys", tmp_path).files] == ["other.sqlite"]
+
+    (tmp_path / "other.sqlite").rename(tmp_path / "run.sqlite")
+    shutil.copyfile(samples / "graph_only.nsys-rep", report)
+    with pytest.raises(FlatprofError, match="different captures"):
+        read("nsys", tmp_path)
+
+
 def compiled(samples, *flags):
     flags = ["--xla_gpu_enable_latency_hiding_scheduler=true", *flags]
     settings = {"JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "0", "XLA_FLAGS": " ".join(flags)}

@@ -1,5 +1,11 @@
+import contextlib
+import sqlite3
+from uuid import UUID
+
 import pytest
 
+from flatprof.errors import FlatprofError
+from nsys.made import steps
 from support.direct import read
 
 CONTENT = {
@@ -64,4 +70,98 @@ def test_a_capture_counts_once(samples, tmp_path, wanted, unwanted):
             (tmp_path / name).symlink_to(samples / CONTENT[content])
         else:
             (tmp_path / name).touch()
-    assert {file.name for file in read("nsys", tmp_path).files} == set(wanted)
+    assert names_read(tmp_path) == set(wanted)
+
+
+def report_of(path, session):
+    path.write_bytes(
+        b"NVIDIA Tegra Profiler Report, made up\xea\x04$" + str(UUID(int=session)).encode()
+    )
+
+
+def export_of(path, session, report="run.nsys-rep", times=""):
+    with contextlib.closing(sqlite3.connect(steps(path, 1))) as database, database:
+        for table, settings in {
+            "META_DATA_CAPTURE": {"PROFILING_SESSION_UUID": str(UUID(int=session))},
+            "META_DATA_EXPORT": {
+                "EXPORT_PARAM_INPUT_FILE": report,
+                "EXPORT_PARAM_TIMES_TO_EXPORT": times,
+            },
+        }.items():
+            database.execute(f"CREATE TABLE {table} (name, value)")
+            database.executemany(f"INSERT INTO {table} VALUES (?, ?)", settings.items())
+
+
+def names_read(folder):
+    return {file.name for file in read("nsys", folder).files}
+
+
+def test_the_export_of_an_earlier_capture_does_not_stand_for_a_report(tmp_path):
+    export_of(tmp_path / "run.sqlite", session=1)
+    report_of(tmp_path / "run.nsys-rep", session=2)
+    with pytest.raises(FlatprofError, match=r"run\.sqlite and run\.nsys-rep .* different captures"):
+        names_read(tmp_path)
+
+
+def test_an_export_under_another_name_stands_for_its_report(tmp_path):
+    report_of(tmp_path / "run.nsys-rep", session=1)
+    export_of(tmp_path / "a.sqlite", session=1)
+    export_of(tmp_path / "again.sqlite", session=1)
+    export_of(tmp_path / "other_rank.sqlite", session=2)
+    assert names_read(tmp_path) == {"a.sqlite", "other_rank.sqlite"}
+
+
+@pytest.mark.parametrize("difference", [{"report": "run.2.nsys-rep"}, {"times": "0/5"}])
+def test_different_parts_of_one_session_all_count(tmp_path, difference):
+    report_of(tmp_path / "run.nsys-rep", session=1)
+    export_of(tmp_path / "a.sqlite", session=1)
+    export_of(tmp_path / "b.sqlite", session=1, **difference)
+    assert names_read(tmp_path) == {"a.sqlite", "b.sqlite"}
+
+
+def test_naming_nsys_puts_a_report_before_its_stats(samples, tmp_path):
+    (tmp_path / "run_gpukernsum.csv").symlink_to(samples / CONTENT["kernels"])
+    report_of(tmp_path / "run.nsys-rep", session=1)
+    with pytest.raises(FlatprofError, match=r"run\.nsys-rep: .* 'no-such-nsys' was not found"):
+        read("nsys", tmp_path, options={"nsys": "no-such-nsys"})
+
+
+def log_of(folder, *captures):
+    """As `nsys profile --stats=true` prints them, with made-up figures."""
+    (folder / "job.out").write_text(
+        "".join(
+            f"\r[2/8] [0%     ] {name}.sqlite\r[2/8] [===100%] {name}.sqlite\n"
+            "[6/8] Executing 'cuda_gpu_kern_sum' stats report\n\n"
+            " Total Time (ns)  Instances  Avg (ns)  Name\n"
+            " ---------------  ---------  --------  ----\n"
+            "            3000          2    1500.0  gemm\n\n"
+            f"Generated:\n\t/runs/{name}.sqlite\n"
+            for name in captures
+        )
+    )
+
+
+@pytest.mark.parametrize("captures", [["a"], ["a", "b"]])
+def test_the_log_of_nsys_profile_does_not_count_beside_its_exports(tmp_path, captures):
+    log_of(tmp_path, *captures)
+    exports = {steps(tmp_path / f"{name}.sqlite", 1).name for name in captures}
+    assert names_read(tmp_path) == exports
+
+
+def test_a_log_that_repeats_only_some_exports_is_refused(tmp_path):
+    log_of(tmp_path, "a", "b")
+    steps(tmp_path / "a.sqlite", 1)
+    with pytest.raises(FlatprofError, match=r"job\.out: .* a\.sqlite"):
+        names_read(tmp_path)
+
+
+def test_each_capture_in_a_log_counts_even_under_one_name(tmp_path):
+    log_of(tmp_path, "a", "a")
+    assert list(read("nsys", tmp_path).table["count"]) == [2, 2]
+
+
+def test_stats_printed_twice_for_one_name_count_once_with_a_warning(samples, tmp_path):
+    (tmp_path / "job.out").write_text(2 * (samples / CONTENT["console"]).read_text())
+    found = read("nsys", tmp_path)
+    assert found.table["count"].sum() == 100
+    assert "counts once" in found.notes[0]

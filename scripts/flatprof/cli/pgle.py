@@ -2,16 +2,17 @@
 
 import argparse
 import re
+import shutil
 import sys
 from pathlib import Path
 
 from flatprof.build.direct import reading
 from flatprof.config.model import Source
-from flatprof.errors import counted, listing, printable
+from flatprof.errors import FlatprofError, counted, listing, printable
 from flatprof.files import write_text
 from flatprof.formats.export import Exporting
 from flatprof.formats.nsys import costs, pgle
-from flatprof.planning.discovery import list_files
+from flatprof.planning.discovery import files_below, list_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,15 +38,19 @@ def run(arguments: argparse.Namespace) -> int:
     _check_usage(arguments)
     output = arguments.pgle_output_path
     given = {name: value for name, value in vars(arguments).items() if value is not None}
+    nsys = arguments.nsys or shutil.which("nsys")
     source = Source(
         "input",
         "nsys",
         arguments.profile_path,
         where={"program": arguments.program} if "program" in given else {},
-        options={"nsys": arguments.nsys} if "nsys" in given else {},
+        options={"nsys": nsys} if nsys else {},
     )
+    if missing := [path for path in arguments.profile_path if not any(files_below(path))]:
+        raise FlatprofError(missing[0], "no file is there", "Correct --profile_path.")
+    files = list_files(source)
     may_be_input = output.suffix != ".pbtxt" and output.exists()
-    if may_be_input and any(map(output.samefile, list_files(source).values())):
+    if may_be_input and any(map(output.samefile, files.values())):
         arguments.usage_error("--pgle_output_path names an input file")
     with reading(source) as rows:
         options = {name: given[name] for name in pgle.EXPORT.options if name in given}
@@ -62,6 +67,9 @@ def run(arguments: argparse.Namespace) -> int:
         print(printable(f"warning: {note}"), file=sys.stderr)
     of_module = f" of module {chosen.name}" if chosen.name else ""
     print(printable(f"Wrote {counted(len(text.splitlines()), 'cost')}{of_module} to {output}"))
+    if len(files) > 1:
+        read = [file.name for file in rows.files]
+        print(printable(f"Read {len(read):,} of {len(files):,} files: {listing(read)}"))
     if others:
         names = (f"{other.name} ({other.gpu_time_us:,.0f} us)" for other in others)
         print(printable(f"Other modules, for --module: {listing(names, len(others))}"))

@@ -59,6 +59,10 @@ def instructions(job: Exporting) -> Frame:
             "Profile JAX with `nsys profile --trace=cuda,nvtx`; give the report, its SQLite export"
             " or its nvtx_kern_sum in nanoseconds; and let `where` keep rows of kind `hlo`.",
         )
+    if is_hlo[job.rows.altered].any():
+        # Such a row links to the executions of one of the merged rows only.
+        cause = "`duplicates: median` merges ranks and runs, and their executions are lost"
+        raise FlatprofError("export 'pgle'", cause, "Use `duplicates: keep`; `reduce` pools them.")
     return frame.take(is_hlo & frame.ok)
 
 

@@ -9,6 +9,7 @@ from flatprof.formats.nsys.database import read_database
 from flatprof.formats.nsys.reports import READ_REPORT_NAME
 from flatprof.formats.nsys.stats import read_stats
 from flatprof.formats.nsys.tables import scan
+from flatprof.formats.nsys.views import View, export_view, report_view
 from flatprof.reading import sqlite
 
 _STATS_BANNER = re.compile(
@@ -19,30 +20,37 @@ _LOG_SUFFIXES = (".txt", ".log", ".out")
 
 
 def recognise(sample: Sample) -> str | None:
+    view = _view(sample)
+    return view.text() if view else None
+
+
+def _view(sample: Sample) -> View | None:
     name = sample.name.lower()
     if sample.head.startswith(sqlite.MAGIC):
-        return twins.DATABASE if _is_export(sample) else None
+        return _database_view(sample)
     if not sample.head.strip():
-        return twins.EMPTY if _is_named_as_stats(name) else None
+        return View("empty stats") if _is_named_as_stats(name) else None
     if sample.head.startswith(report.MAGIC) or name.endswith(report.SUFFIXES):
-        return twins.REPORT
-    return twins.DATABASE if name.endswith(".sqlite") else _stats_view(sample)
+        return report_view(sample.head, has_nsys="nsys" in sample.options)
+    return View("export") if name.endswith(".sqlite") else _stats_view(sample)
 
 
-def _is_export(sample: Sample) -> bool:
-    if b"CREATE TABLE StringIds" in sample.head:
-        return True
+def _database_view(sample: Sample) -> View | None:
     try:
-        return "StringIds" in sqlite.Database(sample.path, sample.scratch).tables()
+        database = sqlite.Database(sample.path, sample.scratch)
+        return export_view(database) if "StringIds" in database.tables() else None
     except FlatprofError:
-        return sample.name.lower().endswith(".sqlite")
+        is_ours = b"CREATE TABLE StringIds" in sample.head or sample.name.lower().endswith(
+            ".sqlite"
+        )
+        return View("export") if is_ours else None
 
 
 def _is_named_as_stats(name: str) -> bool:
     return bool(twins.REPORT_NAME.search(name)) and name.endswith((".csv", ".tsv", ".txt"))
 
 
-def _stats_view(sample: Sample) -> str | None:
+def _stats_view(sample: Sample) -> View | None:
     name = sample.name.lower()
     has_banner, is_named = _STATS_BANNER.search(sample.text), _is_named_as_stats(name)
     # In a job's log, the tables may come after any amount of other output.
@@ -53,16 +61,17 @@ def _stats_view(sample: Sample) -> str | None:
     if known := [table for table in tables if table.report]:
         return twins.stats_view(known)
     if has_banner and not tables:
-        return twins.FAILED if "\nERROR: " in sample.text else twins.EMPTY
+        return View("failed stats" if "\nERROR: " in sample.text else "empty stats")
     if is_named and READ_REPORT_NAME.search(name):
         return twins.stats_view([])
-    return twins.HOST_ONLY if has_banner or is_named else None
+    return View("other stats") if has_banner or is_named else None
 
 
 def read(file: InputFile, reading: Reading) -> None:
-    if file.view == twins.REPORT:
+    form = View.parse(file.view).form
+    if form == "report":
         read_database(file, reading, report.exported(file))
-    elif file.view == twins.DATABASE:
+    elif form == "export":
         read_database(file, reading, sqlite.Database(file.path, file.scratch))
     else:
         read_stats(file, reading)
@@ -76,7 +85,8 @@ FORMAT = Format(
         "nsys": {
             "type": "string",
             "minLength": 1,
-            "description": "The nsys program that exports reports. By default, the one on PATH.",
+            "description": "The nsys program that exports reports. By default, the one on PATH."
+            " Naming it also puts a report before the stats files beside it.",
         },
         "ranges": {
             "type": "boolean",

@@ -38,7 +38,7 @@ def read_stats(file: InputFile, reading: Reading) -> None:
     if not known:
         cause = "no line is the header of the `nsys stats` report that the file is named after"
         raise FlatprofError(file.path, cause, "Write it again, or leave it out with `exclude`.")
-    chosen = {table.line for table in _without_twins(known)}
+    chosen = {table.line for table in _without_twins(known, reading)}
     for table, body in itertools.groupby(scan(file.path), lambda lines: lines.table):
         if table and table.line in chosen:
             write_clean(table, body, file.path, file.scratch / "table")
@@ -51,13 +51,18 @@ def read_stats(file: InputFile, reading: Reading) -> None:
             reading.skip("rows outside the reports that are read", rows)
 
 
-def _without_twins(tables: Sequence[Table]) -> Iterator[Table]:
+def _without_twins(tables: Sequence[Table], reading: Reading) -> Iterator[Table]:
     """Without banners, a report that comes again is taken to start another capture's."""
     captures: dict[object, list[Table]] = defaultdict(list)
     repeats: dict[object, Iterator[int]] = defaultdict(itertools.count)
     for table in tables:
-        captures[table.capture or next(repeats[table.report])].append(table)
+        captures[table.capture or next(repeats[table.report]), table.profiled_at].append(table)
     for views in captures.values():
+        if len({tuple(view.names) for view in views}) < len(views):
+            reading.notes.append(
+                "A report comes twice for one capture's name, and counts once."
+                " If these are different runs or ranks, give each a file of its own."
+            )
         yield from (views[index] for index in best_offers([Offer.of(view) for view in views]))
 
 

@@ -30,6 +30,7 @@ _HEADER = r"(?i)\((?:ns|[uµμ]s|ms|s|sec|%|[KMG]?i?B)\)"
 _ROW = r'(?:[,;|\s]+"?[0-9][0-9.,]*"?){3}'
 _RULE = r"^[-+ ]*---[-+\s]*$"
 _CAPTURE = re.compile(r"Processing \[(?:.*[/\\])?(.*?)\] with \[")
+_PROFILED = re.compile(r"\[\d+/\d+\] \[[^]]*\] (.*\.sqlite)\s*$")  # by `nsys profile --stats=true`
 _ANNOUNCEMENT = re.compile(r"Processing .* with \[(?:.*/)?(.*)|\s*\*\* (.*)|SKIPPED: |ERROR: ")
 _CELL = r'(?:"(?:[^"]|"")*"|[^",]*)'
 _AGAIN = "Restore the file, or run `nsys stats` again with `--format csv`."
@@ -42,6 +43,7 @@ class Table:
     line: int
     header: str
     capture: str | None  # the file that the banner above it names
+    profiled_at: int | None  # the line where that file was last written, since names are reused
     names: list[str] = field(init=False)
     delimiter: str = field(init=False)
     is_aligned: bool = field(init=False)
@@ -85,6 +87,7 @@ def scan(path: Path) -> Iterator[Lines]:
 
 def _parts(path: Path) -> Iterator[Lines]:
     table, capture, number = None, None, 1
+    profiled_at: dict[str | None, int] = {}
     for block in line_blocks(path):
         text = _split_lines(block)
         is_row = _matches(text, _ROW)
@@ -97,10 +100,13 @@ def _parts(path: Path) -> Iterator[Lines]:
                 continue
             yield Lines(table, number + start, text[start:mark])
             if re.match(_BANNER, line) or not line.strip():
-                named = _CAPTURE.match(line)
+                if profiled := _PROFILED.match(line):
+                    profiled_at[profiled[1]] = number + mark
+                named = profiled or _CAPTURE.match(line)
                 table, capture, start = None, named[1] if named else capture, mark
             else:
-                table, start = Table(number + mark, line, capture), mark + 1
+                table = Table(number + mark, line, capture, profiled_at.get(capture))
+                start = mark + 1
         yield Lines(table, number + start, text[start:])
         number += len(text)
 

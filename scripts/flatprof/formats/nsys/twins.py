@@ -1,22 +1,21 @@
 """Counting a capture once, however many views of it a folder holds."""
 
 import itertools
-import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from flatprof.errors import FlatprofError, listing
 from flatprof.formats.base import Candidate
 from flatprof.formats.nsys.reports import REPORTS, is_coarse
 from flatprof.formats.nsys.tables import Table
+from flatprof.formats.nsys.views import View
 
-DATABASE, REPORT = "sqlite", "report"
-EMPTY, FAILED, HOST_ONLY = "empty stats", "failed stats", "other stats"
 _WITHOUT_DATA = {
-    EMPTY: "nsys had no data for this report",
-    FAILED: "`nsys stats` printed an error and no table",
-    HOST_ONLY: "a report of host time, or another that is not read",
+    "empty stats": "nsys had no data for this report",
+    "failed stats": "`nsys stats` printed an error and no table",
+    "other stats": "a report of host time, or another that is not read",
 }
 
 REPORT_NAME = re.compile(
@@ -61,54 +60,88 @@ def best_offers(offers: Sequence[Offer]) -> list[int]:
     return sorted(best)
 
 
-def stats_view(tables: Sequence[Table]) -> str:
-    """The view of a file with these tables. It holds all that `leave_out` needs to know."""
+def stats_view(tables: Sequence[Table]) -> View:
     offers = [Offer.of(table) for table in tables]
-    captures = {table.capture for table in tables}
-    return json.dumps(
-        {
-            "kinds": sorted({kind for offer in offers for kind in offer.kinds}),
-            "loss": sum(offers[index].loss for index in best_offers(offers)),
-            "capture": captures.pop() if len(captures) == 1 else None,
-        }
+    return View(
+        "stats",
+        made_from=frozenset(table.capture or "" for table in tables),
+        kinds=frozenset(kind for offer in offers for kind in offer.kinds),
+        loss=sum(offers[index].loss for index in best_offers(offers)),
     )
 
 
 def leave_out(candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, str]]:
-    whole = {_stem(one.name) for one in candidates if one.view in (DATABASE, REPORT)}
-    captures = defaultdict(list)
-    for candidate in sorted(candidates, key=lambda one: (len(one.name), one.name)):
-        if candidate.view in _WITHOUT_DATA:
-            yield candidate, _WITHOUT_DATA[candidate.view]
+    in_order = sorted(candidates, key=lambda one: (len(one.name), one.name))
+    views = {one: View.parse(one.view) for one in in_order}
+    whole = _whole_captures(views)
+    captures: dict[str, dict[Candidate, View]] = defaultdict(dict)
+    for candidate, view in views.items():
+        if view.form in _WITHOUT_DATA:
+            yield candidate, _WITHOUT_DATA[view.form]
+        elif _repeats_several(candidate.name, view, whole):
+            yield candidate, f"another view of the captures in {listing(sorted(view.made_from))}"
         else:
-            captures[_capture_of(candidate, whole)].append(candidate)
-    for views in captures.values():
-        kept = _richest(views)
+            stem = _capture_stem(candidate.name, view, whole)
+            captures[whole.get(stem, stem)][candidate] = view
+    for twins in captures.values():
+        _require_one_session(twins)
+        kept = _richest(twins)
         reason = f"another view of the capture in {' and '.join(one.name for one in kept)}"
-        yield from ((candidate, reason) for candidate in views if candidate not in kept)
+        yield from ((candidate, reason) for candidate in twins if candidate not in kept)
 
 
-def _richest(views: list[Candidate]) -> list[Candidate]:
-    """A report comes last, so that what is read does not depend on nsys being installed."""
-    databases = [one for one in views if one.view == DATABASE]
-    stats = [one for one in views if one.view not in (DATABASE, REPORT)]
-    if databases or not stats:
-        return (databases or views)[:1]
-    described = [json.loads(one.view) for one in stats]
-    offers = [Offer(frozenset(view["kinds"]), view["loss"]) for view in described]
-    # A file that offers nothing is damaged. It stays, so that reading it fails.
-    chosen = best_offers(offers)
-    return [one for at, one in enumerate(stats) if at in chosen or not offers[at].kinds]
+def _whole_captures(views: Mapping[Candidate, View]) -> dict[str, str]:
+    """The stem of each report and export, and its capture's: an export may have another name."""
+    reports = {(one.name, view.session) for one, view in views.items() if view.form == "report"}
+    stems = {_stem(name): _stem(name) for name, _ in reports}
+    for one, view in views.items():
+        if view.form == "export":
+            known = (name for name in view.made_from if (name, view.session) in reports)
+            report = next(known, None) if view.session else None
+            stems.setdefault(_stem(one.name), _stem(report or one.name))
+    return stems
 
 
-def _capture_of(candidate: Candidate, whole: set[str]) -> str:
-    if candidate.view in (DATABASE, REPORT):
-        return _stem(candidate.name)
+def _repeats_several(name: str, view: View, whole: Mapping[str, str]) -> bool:
+    """Whether this is a log of several captures, all of which lie beside it."""
+    beside = sorted(capture for capture in view.made_from if capture and _stem(capture) in whole)
+    if 0 < len(beside) < len(view.made_from):
+        cause = f"it holds other captures' tables and those of {listing(beside)}, counted already"
+        raise FlatprofError(name, cause, "Leave out either the log or those files with `exclude`.")
+    return len(beside) > 1
+
+
+def _capture_stem(name: str, view: View, whole: Mapping[str, str]) -> str:
+    if view.form != "stats":
+        return _stem(name)
     # Ranks on different nodes may all call their capture report1, so a banner alone proves nothing.
-    named = json.loads(candidate.view)["capture"]
-    if named and (_stem(named) in whole or candidate.name.startswith(f"{_stem(named)}.stdout")):
-        return _stem(named)
-    return _stem(REPORT_NAME.sub("", candidate.name))
+    named = _stem(min(view.made_from)) if len(view.made_from) == 1 else None
+    if named and (named in whole or name.startswith(f"{named}.stdout")):
+        return named
+    return _stem(REPORT_NAME.sub("", name))
+
+
+def _require_one_session(twins: Mapping[Candidate, View]) -> None:
+    """Profiling again replaces a report, and leaves the earlier capture's export beside it."""
+    names = {view.session: one.name for one, view in twins.items() if view.session}
+    if len(names) > 1:
+        first, second, *_ = names.values()
+        raise FlatprofError(
+            first,
+            f"{first} and {second} are named alike but hold different captures, so one is stale",
+            "Export the report again, delete or `exclude` one, or rename it to have both count.",
+        )
+
+
+def _richest(twins: Mapping[Candidate, View]) -> list[Candidate]:
+    """Only the options put a report before stats, so that PATH does not decide what is read."""
+    exports = [one for one, view in twins.items() if view.form == "export"]
+    stats = [one for one, view in twins.items() if view.form == "stats"]
+    if best := exports or [one for one, view in twins.items() if view.has_nsys or not stats]:
+        return best[:1]
+    chosen = best_offers([Offer(twins[one].kinds, twins[one].loss) for one in stats])
+    # A file that offers nothing is damaged. It stays, so that reading it fails.
+    return [one for at, one in enumerate(stats) if at in chosen or not twins[one].kinds]
 
 
 def _stem(name: str) -> str:
