@@ -3,10 +3,12 @@ channels:
   - conda-forge
 dependencies:
   - python >=3.11
-  - adbc-driver-sqlite >=1.7
   - jinja2 >=3.1
   - msgspec >=0.19
   - numpy >=2
   - plotly >=6
   - pyarrow >=21
   - scipy >=1.13
+  - pip
+  - pip:
+      - adbc-driver-sqlite >=1.7

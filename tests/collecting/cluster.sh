@@ -59,13 +59,13 @@ GresTypes=gpu
 NodeName=DEFAULT CPUs=8 RealMemory=64000
 NodeName=c1 NodeHostname=localhost Port=17001
 NodeName=g1 NodeHostname=localhost Port=17002 Gres=gpu:h100:2 Features=nvidia
-NodeName=g2 NodeHostname=localhost Port=17003 Gres=gpu:mi300:2 Features=amd
+NodeName=g2 NodeHostname=localhost Port=17003 Gres=gpu:mi300x-oam:2 Features=amd
 PartitionName=cpu Nodes=c1 Default=YES
 PartitionName=gpu Nodes=g1,g2
 CONF
     cat >"$DIR/etc/gres.conf" <<CONF
 NodeName=g1 Name=gpu Type=h100 File=$DIR/dev/nvidia[0-1] Flags=nvidia_gpu_env
-NodeName=g2 Name=gpu Type=mi300 File=$DIR/dev/amd[0-1] Flags=amd_gpu_env
+NodeName=g2 Name=gpu Type=mi300x-oam File=$DIR/dev/amd[0-1] Flags=amd_gpu_env
 CONF
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -103,9 +104,11 @@ def test_an_input_that_changes_under_a_case_stores_nothing_under_its_old_digest(
     assert len(list(lab.project.folder.glob("measured/s/.replaced/*/out/result"))) == 1
 
 
-def test_a_case_that_ends_as_ctrl_c_arrives_is_kept(lab):
+def test_a_case_that_ends_as_ctrl_c_arrives_is_kept(lab, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # in case it is ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     with pytest.raises(FlatprofError, match="stopped with cases left"):
-        lab.measure(command=["sh", "-c", "kill -HUP $PPID; kill -INT $PPID # {n}"])
+        lab.measure(command=["sh", "-c", "kill -INT $PPID # {n}"])
     assert len(lab.stored()) == 1
 
 

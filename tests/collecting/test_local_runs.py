@@ -95,6 +95,7 @@ def test_failing_sources_block_only_their_own_profiles(lab):
         "s": lab.source([0]),
         "failing": lab.source([7]),
         "misplaced": lab.source([8], resources={"gpu_model": "a10"}),
+        "wide": lab.source([9], resources={"nodes": 2}),
     }
     for numbers in ([0], [0, 1]):  # the second time, `failing` has nothing left to run
         sources["s"] = lab.source(numbers)
@@ -102,6 +103,7 @@ def test_failing_sources_block_only_their_own_profiles(lab):
         output = lab.project.snakemake("publish", "--keep-going", status=1).output
         assert "none of its 1 case succeeded. The first: exit status 1: case 7" in output
         assert "this machine shows NVIDIA A100" in output
+        assert "a case needs 2 nodes" in output
         assert os.listdir(lab.project / "results") == ["of-s"]
         assert len(lab.project.load("of-s").measurements) == 2 * len(numbers)
     assert lab.numbers("start") == [0, 1, 7]

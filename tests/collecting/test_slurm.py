@@ -1,4 +1,4 @@
-"""Sweeps on a real slurmctld with three slurmd: c1, g1 (two "h100") and g2 (two "mi300")."""
+"""Sweeps on a real slurmctld with three slurmd: c1, and g1 and g2 with two made-up GPUs each."""
 
 import json
 import os
@@ -67,12 +67,13 @@ def records(lab, source):
 def test_sweeps_land_where_they_ask_and_give_the_same_profile_locally(lab, tmp_path):
     project = lab.project
     profile = project / "envs/slurm/config.yaml"
-    profile.write_text(profile.read_text().replace("# slurm_account:", "slurm_account:"))
+    site = profile.read_text().replace("# slurm_", "slurm_") + "  slurm_extra: \"'--nice=3'\"\n"
+    profile.write_text(site)
     row = "x" * 1000 + ",1\n"
     project.write("large.csv", "op,time_us\n" + row * (LARGE_FILE_BYTES // 1000))
     srun = ["srun", *lab.command]
     demanding = {"account": "physics", "runtime": 7, "mem_mb": 1234, "cpus": 2, "exclusive": True}
-    amd = {"gpus": 2, "gpu_model": "mi300", "partition": "gpu", **demanding}
+    amd = {"gpus": 2, "gpu_model": "mi300x-oam", "partition": "gpu", **demanding}
     sources = {
         "nvidia": lab.source([0, 1], resources=H100),
         "amd": lab.source([2], resources=amd),
@@ -91,6 +92,8 @@ def test_sweeps_land_where_they_ask_and_give_the_same_profile_locally(lab, tmp_p
     wanted = {"NodeList": "g2", "Partition": "gpu", "Account": "physics", "TimeLimit": "00:07:00"}
     wanted |= {"MinMemoryNode": "1234M", "CPUs/Task": "2", "OverSubscribe": "NO", "NumCPUs": "8"}
     assert of["amd"].items() >= wanted.items()
+    assert {job["Nice"] for job in submitted.values()} == {"3"}
+    assert of["amd"]["TresPerNode"].endswith("gpu:mi300x-oam:2")
     [reading] = [job for job in submitted.values() if "read_large_file" in job["Comment"]]
     assert reading["NodeList"] == "c1"
 
@@ -152,13 +155,22 @@ def test_a_sweep_survives_scancel_ctrl_c_and_a_killed_head(lab):
 
 
 def test_cases_left_at_the_time_limit_go_on_in_another_job(lab):
-    """Case 0 takes half of the job's minute, so that case 1 would not fit after it."""
-    slow_first = "if [ ! -e ledger ]; then sleep 26; fi"
-    lab.configure([0, 1], setup=slow_first, resources={**H100, "runtime": 1})
-    assert "ran out of time" in lab.project.run(*SNAKEMAKE).output
-    assert len({record["slurm_job"] for record in records(lab, "s")}) == 2
-    assert lab.numbers("start") == [0, 1]
-    lab.assert_each_measured_once(range(2))
+    """One job sees that its next case would not fit. SLURM cuts the other off within a case."""
+    hold = lab.project.write("hold-3", "")
+    resources = {**H100, "runtime": 1}
+    slow_once = "if mkdir slept; then sleep 26; fi"
+    foreseen = lab.source([0, 1], setup=slow_once, resources=resources)
+    lab.project.configure({"s": foreseen, "cut": lab.source([2, 3], resources=resources)})
+    run = lab.start(*SNAKEMAKE)
+    cut_off = lab.wait_for_start(3)["env"]["SLURM_JOB_ID"]
+    lab.wait_until(lambda: lab.numbers("start").count(3) == 2)
+    hold.unlink()
+    output = run.communicate()[0]
+    assert (run.returncode, output.count("ran out of time")) == (0, 2), output
+    assert jobs(lab)[cut_off]["JobState"] == "TIMEOUT"
+    assert len({case["slurm_job"] for name in ("s", "cut") for case in records(lab, name)}) == 4
+    assert lab.numbers("start") == [0, 1, 2, 3, 3]
+    lab.assert_each_measured_once(range(4))
 
 
 def test_a_node_with_an_unexpected_gpu_measures_nothing(lab):
