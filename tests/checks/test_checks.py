@@ -3,8 +3,10 @@ import math
 import pytest
 
 from flatprof.analysis.checks import run_checks
+from flatprof.build import direct
 from flatprof.config.model import ProfileSettings
 from support import made_up
+from support.direct import source
 
 SIZES = [1, 2, 4, 8, 16, 32]
 
@@ -183,10 +185,35 @@ def test_one_device_under_two_drivers(device, facts, is_mixed):
     assert examples == [["driver 550 in s/a.csv", "driver 580 in s/b.csv"]] * is_mixed
 
 
-def test_identical_files_under_different_devices():
-    records = [{"time_us": 1}, {"time_us": 1, "file": "b.csv", "device": "A100"}]
-    [finding] = check(records, digests={"a.csv": "same", "b.csv": "same"})
-    assert finding.examples == ["s/a.csv (H100) = s/b.csv (A100)"]
+@pytest.mark.parametrize(
+    ("drivers", "is_mixed"),
+    [
+        (["580.65.06", "580.65.6", "580.65 "], False),
+        (["580.65.06", "580.65.07", "580.65"], True),
+        (["580.6", "580.60"], True),
+    ],
+)
+def test_spellings_of_one_version_agree(drivers, is_mixed):
+    environments = {"a.csv": [{"driver": driver} for driver in drivers]}
+    assert len(check([{"time_us": 1}], environments=environments)) == is_mixed
+
+
+def check_two_devices(path, text, settings_of):
+    path.write_text(text)
+    sources = [source("table", path, name=name, **settings_of(name)) for name in ("A100", "H100")]
+    with direct.reading(*sources) as rows:
+        return run_checks(rows, ProfileSettings("p", ["A100", "H100"]))
+
+
+def test_identical_files_under_different_devices(tmp_path):
+    text = "op,time_us\nadd,1\n"
+    [finding] = check_two_devices(tmp_path / "a.csv", text, lambda name: {"device": name})
+    assert finding.examples == ["A100/a.csv (A100) = H100/a.csv (H100)"]
+
+
+def test_a_file_of_two_devices_split_by_where_is_no_copy(tmp_path):
+    text = "device,op,time_us\nA100,add,2\nH100,add,1\n"
+    assert not check_two_devices(tmp_path / "a.csv", text, lambda name: {"where": {"device": name}})
 
 
 COVERED = [
@@ -214,6 +241,19 @@ COVERED = [
 def test_require_lists_what_is_missing(requirement, message):
     findings = check(COVERED, {"require": requirement, "failed": "off"})
     assert [(f.level, f.message) for f in findings] == [("error", message)] * bool(message)
+
+
+def test_an_op_whose_cases_all_failed_misses_its_range():
+    failed = [{"op": op, "m": m, "status": "failed"} for op in ("conv", None) for m in (1, 32)]
+    checks = {"require": {"ranges": {"m": [1, 32]}}, "failed": "off"}
+    [finding] = check(curve([100] * 6) + failed, checks)
+    assert finding.level == "error"
+    assert finding.message == "m from 1 to 32 has only failed cases in 1 op: conv"
+
+
+def test_nearly_all_is_not_rounded_to_all():
+    [finding] = check([{"time_us": 1}, *({"m": m, "status": "failed"} for m in range(2500))])
+    assert "(over 99.9%)" in finding.message
 
 
 def test_network_rows_cover_no_device():

@@ -50,6 +50,13 @@ def test_the_table(diff):
     assert "Missing from B: 1 key. By op: gemm (1)" in output
 
 
+def test_the_table_names_a_large_change_that_is_undecided(diff):
+    noisy = {"std_us": 8, "count": 3}
+    _, output, _ = diff(sweep(**noisy), sweep(2, [1], **noisy) + sweep(1, [2, 3], **noisy))
+    assert "Undecided keys, the largest change first (1 of 1)" in output
+    assert "2.000  10 us  20 us  gemm H100 cuda_event m=1" in output
+
+
 def test_json_is_strict_and_gives_every_key_a_verdict(diff):
     sizes = range(50)
     _, output, _ = diff(sweep(1, sizes), sweep(2, sizes), "--json", "--fail-above", "5")

@@ -70,9 +70,9 @@ class Viewer:
         return self.page
 
 
-@pytest.fixture
-def viewer(chromium, tmp_path):
-    """An offline browser. A request, a dialog or a word on the console fails the test."""
+@pytest.fixture(scope="module")
+def tab(chromium):
+    """An offline page and its complaints. Shared, since a new one costs several page loads."""
     complaints = []
 
     def refuse(route):
@@ -86,5 +86,14 @@ def viewer(chromium, tmp_path):
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(str(error)))
         page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
-        yield Viewer(page, tmp_path / "report.html")
+        yield page, complaints
+
+
+@pytest.fixture
+def viewer(tab, tmp_path):
+    """A request, a dialog or a word on the console fails the test."""
+    page, complaints = tab
+    complaints.clear()
+    yield Viewer(page, tmp_path / "report.html")
+    page.evaluate("new Promise(done => setTimeout(done))")  # lets pending events arrive
     assert not complaints

@@ -124,6 +124,7 @@ def test_no_grand_total_is_invented(row):
         (wording.percent, 0.99999, ">99.9%"),
         (wording.change, 0.9, "-10.0%"),
         (wording.change, 0.001, "÷1,000"),
+        (wording.with_code, "set `where` on `<b>`", "set <code>where</code> on `&lt;b&gt;`"),
         (wording.name, "a\u202eb", "a\\u202eb"),
     ],
 )

@@ -77,6 +77,7 @@ def _template() -> jinja2.Template:
         "name": wording.name,
         "percent": wording.percent,
         "thousands": "{:,}".format,
+        "with_code": wording.with_code,
     }
     return environment.get_template("page.html")
 

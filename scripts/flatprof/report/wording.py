@@ -1,7 +1,9 @@
 """How the page spells numbers and names."""
 
+import html
 import json
 import math
+import re
 
 from flatprof.errors import printable, shorten
 
@@ -41,6 +43,11 @@ def percent(share: float) -> str:
     if 0 < share < 0.0005:
         return "<0.1%"
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def with_code(message: str) -> str:
+    """The HTML of a message for the terminal, which has settings between backticks."""
+    return re.sub(r"`(\w+)`", r"<code>\1</code>", html.escape(message))
 
 
 def name(value: object, width: int = LONGEST_NAME) -> str:

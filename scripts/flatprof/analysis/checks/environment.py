@@ -1,7 +1,13 @@
 """The `environment` check: whether the rows of one device belong together."""
 
+import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from flatprof.analysis.checks.subject import Fault, Subject
 from flatprof.errors import counted, listing
@@ -40,7 +46,7 @@ def _mixed_versions(measured: _Measured) -> Iterator[Fault]:
                 for name in facts.keys() - {"device"}:
                     seen[device][name][facts[name]].append(file.label)
     for device, fields in sorted(seen.items()):
-        mixed = {name: values for name, values in sorted(fields.items()) if len(values) > 1}
+        mixed = {name: values for name, values in sorted(fields.items()) if _disagree(values)}
         if not mixed:
             continue
         summary = [f"{name} ({listing(sorted(values), 4)})" for name, values in mixed.items()]
@@ -53,14 +59,33 @@ def _mixed_versions(measured: _Measured) -> Iterator[Fault]:
         yield Fault(message, len(mixed), examples)
 
 
+def _disagree(versions: Iterable[str]) -> bool:
+    """Tools spell one version in several ways: 580.65.06, 580.65.6 and 580.65 agree."""
+    parts = ([part.lstrip("0") for part in text.strip().lower().split(".")] for text in versions)
+    return any(
+        shorter != longer[: len(shorter)] for shorter, longer in itertools.pairwise(sorted(parts))
+    )
+
+
 def _copies(measured: _Measured) -> Iterator[Fault]:
-    by_content: dict[str, dict[frozenset[str], str]] = defaultdict(dict)
+    by_content: dict[str, dict[frozenset[str], ReadFile]] = defaultdict(dict)
     for file, devices in measured:
-        by_content[file.digest].setdefault(devices, file.label)
+        by_content[file.digest].setdefault(devices, file)
+
+    @functools.cache
+    def device_column(table: Path) -> pa.ChunkedArray:
+        with pq.ParquetFile(table) as parquet:
+            return parquet.read(["device"])["device"]
+
+    def devices_as_read(file: ReadFile) -> frozenset[str | None]:
+        devices = device_column(file.table).slice(file.first_row, file.rows)
+        return frozenset(devices.unique().to_pylist())
+
     examples = [
-        " = ".join(f"{label} ({listing(sorted(devices))})" for devices, label in copies.items())
+        " = ".join(f"{file.label} ({listing(sorted(names))})" for names, file in copies.items())
         for copies in by_content.values()
-        if len(copies) > 1
+        # Sources may also share a file of several devices, and split it with `where`.
+        if len(copies) > 1 and len(set(map(devices_as_read, copies.values()))) > 1
     ]
     if examples:
         message = f"{counted(len(examples), 'set')} of identical files under different devices"

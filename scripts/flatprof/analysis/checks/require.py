@@ -24,9 +24,11 @@ def require(
     values: Mapping[str, Any] | None = None,
     ranges: Mapping[str, Sequence[float]] | None = None,
 ) -> Iterator[Fault]:
-    frame, rows = subject.frame, subject.ok
+    frame = subject.frame
+    tried = np.ones(len(frame), np.bool_)
     for name, wanted in (where or {}).items():
-        rows = rows & matches(frame, name, wanted)
+        tried &= matches(frame, name, wanted)
+    rows = tried & subject.ok
     conditions = ", ".join(f"{name}={wanted}" for name, wanted in (where or {}).items())
     scope = f" where {conditions}" if conditions else ""
     if where and not rows.any():
@@ -37,7 +39,7 @@ def require(
         listed = wanted if isinstance(wanted, list) else [wanted]
         yield from _missing_values(frame, rows, name, listed, scope)
     for name, ends in (ranges or {}).items():
-        yield from _short_ranges(frame, rows, name.removeprefix("params."), sorted(ends), scope)
+        yield from _short_ranges(frame, tried, name.removeprefix("params."), sorted(ends), scope)
 
 
 def _missing_values(
@@ -60,14 +62,20 @@ def _missing_values(
 
 
 def _short_ranges(
-    frame: Frame, rows: Mask, name: str, ends: Sequence[float], scope: str
+    frame: Frame, tried: Mask, name: str, ends: Sequence[float], scope: str
 ) -> Iterator[Fault]:
     sizes = frame.param(name).as_numbers()
-    sized = np.flatnonzero(rows & ~np.isnan(sizes))
+    tried = tried & ~np.isnan(sizes)
+    sized = np.flatnonzero(tried & frame.ok)
     wanted = f"{name} from {ends[0]:.15g} to {ends[1]:.15g}{scope}"
     if not len(sized):
         yield Fault(f"no measurement of {wanted}", 1, [_unknown_param(frame, name)])
         return
+    ops = frame.text["op"]
+    # A failed row may name no device or method, so it is judged by its op alone.
+    if unmeasured := sorted({*ops.take(tried).distinct()} - {*ops.take(sized).distinct(), None}):
+        message = f"{wanted} has only failed cases in {counted(len(unmeasured), 'op')}"
+        yield Fault(f"{message}: {listing(unmeasured, 20)}", len(unmeasured), [])
     families = group_ids((frame.text[column].codes[sized] for column in _FAMILY), len(sized))
     first = sized[first_rows(families)]
     lowest, highest = sizes[first], sizes[first]
@@ -77,12 +85,12 @@ def _short_ranges(
     if not len(short):
         return
     examples = [
-        f"{frame.text['op'][row]} has {lowest[family]:.15g} to {highest[family]:.15g}"
+        f"{ops[row]} has {lowest[family]:.15g} to {highest[family]:.15g}"
         f" in {frame.text['source'][row]}/{frame.text['file'][row]}"
         for family, row in zip(short[:MAX_EXAMPLES], first[short], strict=False)
     ]
-    ops = frame.text["op"].take(first[short]).distinct()
-    message = f"{wanted} is not covered by {counted(len(ops), 'op')}: {listing(ops, 20)}"
+    names = ops.take(first[short]).distinct()
+    message = f"{wanted} is not covered by {counted(len(names), 'op')}: {listing(names, 20)}"
     yield Fault(message, len(short), examples)
 
 

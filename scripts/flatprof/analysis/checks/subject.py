@@ -63,4 +63,6 @@ def worst(scores: Floats | Ints) -> Ints:
 def share(part: int, whole: int, noun: str) -> str:
     percent = 100 * part / whole
     text = "under 0.1" if percent < 0.1 else f"{percent:.1f}".removesuffix(".0")
+    if 99.9 < percent < 100:
+        text = "over 99.9"
     return f"{part:,} of {whole:,} {noun} ({text}%)"

@@ -112,6 +112,12 @@ def _key_table(comparison: Comparison) -> Iterator[_Note | _Table]:
         total = comparison.overall.slower + comparison.overall.faster
         yield _Note(f"Changed keys, the largest change first ({len(changed):,} of {total:,}):")
         yield _Table(["B/A", "A", "B", "key"], [_key_row(change) for change in changed])
+    # Among thousands of keys, a lone change over few repeats is undecided even when it is large.
+    undecided = [key for key in comparison.keys if key.verdict == "undecided" and key.ratio]
+    if shown := undecided[:_EXAMPLE_KEYS]:
+        total = comparison.overall.undecided
+        yield _Note(f"Undecided keys, the largest change first ({len(shown)} of {total:,}):")
+        yield _Table(["B/A", "A", "B", "key"], [_key_row(change) for change in shown])
 
 
 def _key_row(change: KeyChange) -> list[str]:
