@@ -43,7 +43,7 @@ def choose(
         if found is None:
             left_out[name] = "not a file of this format"
             continue
-        folder, base = os.path.split(path)
+        folder, base = os.path.split(os.path.abspath(path))
         candidate = Candidate(plain_name(base), found)
         if twin := folders[folder].get(candidate):
             _refuse_if_different(files[twin], path)

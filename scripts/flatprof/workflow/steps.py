@@ -46,7 +46,8 @@ def read(key: str) -> dict[str, Any]:
 
     recipe = sealed(work.recipe("read", key))
     if reader_digest(recipe["format"]) != recipe["code"]:
-        raise FlatprofError("flatprof", "its code changed after this run was planned", "Run again.")
+        cause = "its code changed after this run was planned"
+        raise FlatprofError(f"format '{recipe['format']}'", cause, "Run again.")
     with scratch_folder(work.STAGING) as folder:
         files = normalize(recipe, recipe["paths"], folder)
         tables = {path.name: file_digest(path) for path in folder.iterdir()}
