@@ -1,7 +1,7 @@
 """A stand-in for ckProfiler. It checks its arguments as the real one does; its times are made up.
 
-It appends each command line to $CK_CALLS. $CK_RELEASE picks older argument lists, and a case
-whose arguments include $CK_HANG_ON never ends.
+It appends each command line to $CK_CALLS. $CK_RELEASE picks older argument lists. A case
+whose arguments include $CK_HANG_ON never ends, and one with $CK_ZEROS_ON finds no instance.
 """
 
 import os
@@ -59,6 +59,9 @@ def main(op, *arguments):
         sys.exit(134)
     if os.environ.get("CK_HANG_ON") in arguments:
         time.sleep(600)
+    if os.environ.get("CK_ZEROS_ON") in arguments:
+        print("found 0 instances\nBest Perf: 0 ms, 0 TFlops, 0 GB/s, ")
+        return
     split = ", KBatch 1" if op == "gemm_universal" else ""
     if op.endswith("weight") or (op.endswith("data") and RELEASE == "latest"):
         split = ", SplitK 1"

@@ -66,6 +66,48 @@ def test_only_new_retried_or_rebuilt_cases_run_again(bench, generated):
     assert len(bench.calls()) == 7
 
 
+@pytest.fixture
+def with_zeros(bench, monkeypatch):
+    """The second of two cases exits with 0 and prints only zeros."""
+    configs = [config("batched_gemm", GEMM, BatchCount=count) for count in (2, 77)]
+    bench.write("sweep.json", json.dumps(configs))
+    monkeypatch.setenv("CK_ZEROS_ON", "77")
+    assert sweep() == 1
+    monkeypatch.delenv("CK_ZEROS_ON")
+    return bench
+
+
+def test_a_case_of_zeros_has_failed_and_is_retried_on_request(with_zeros):
+    assert sweep() == 1
+    assert [(it["success"], it["returncode"]) for it in results(with_zeros)] == [
+        (True, 0),
+        (False, 0),
+    ]
+    assert sweep("--retry-failed") == 0
+    assert [call.split()[-1] for call in with_zeros.calls()] == ["2", "77", "77"]
+
+
+@pytest.fixture
+def project_with_zeros(with_zeros):
+    collect = {"configs": "sweep.json", "profiler": "build/bin", "resources": {"gpus": 0}}
+    with_zeros.configure({"ck-sweep": {"format": "ck", "collect": collect}})
+    return with_zeros
+
+
+def test_flatprof_retry_takes_a_case_of_zeros(project_with_zeros):
+    assert main(["retry", "ck-sweep"]) == 0
+    (replaced,) = project_with_zeros.folder.glob("measured/ck-sweep/.replaced/*/stdout.txt")
+    assert "0 TFlops" in replaced.read_text()
+
+
+def test_cases_kept_from_another_gpu_model_get_a_warning(bench, monkeypatch, capsys):
+    for name in ("Old GPU", "New GPU"):
+        pretend_gpus(bench, [name])
+        monkeypatch.setenv("PATH", bench.env["PATH"])
+        assert sweep("--max-ops", "1") == 0
+        assert ("earlier on Old GPU" in capsys.readouterr().err) == (name == "New GPU")
+
+
 def test_an_interrupted_sweep_resumes(bench, monkeypatch):
     bench.write("sweep.json", json.dumps([config("gemm", GEMM, M=m) for m in (16, 77, 32)]))
     monkeypatch.setenv("CK_HANG_ON", "77")

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from flatprof.cli import main
 from flatprof.errors import FlatprofError
 
 AWKWARD = ["a b", 'it\'s "x"', "$(touch injected)", "`touch injected`", "{out}", "{{x}}", "}{"]
@@ -124,3 +125,11 @@ def test_a_source_runs_in_its_conda_environment(lab):
     subprocess.run(["conda", "create", "--offline", "--yes", "--prefix", prefix], check=True)
     lab.measure([0], conda="./my-env")
     assert lab.events("finish")[0]["env"]["CONDA_PREFIX"] == str(prefix)
+
+
+def test_retry_takes_the_cases_without_a_measurement_and_no_unreadable_one(lab, monkeypatch):
+    texts = ["time_ms\n1\n", "time_ms\n", "hello\n", "time_ms,status\n,oom\n", "time_ms\n1\nx\n"]
+    lab.measure([0], command=["printf", "{text}"], cases=[{"text": text} for text in texts])
+    monkeypatch.chdir(lab.project.folder)
+    assert main(["retry", "s"]) == 0
+    assert {(case / "stdout.txt").read_text() for case in lab.stored()} == {texts[0], texts[-1]}

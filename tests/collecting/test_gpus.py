@@ -18,17 +18,25 @@ H100, A100 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB"
         (A100, "a100-80gb", True),
         ("NVIDIA GeForce RTX 4090", "rtx4090", True),
         ("AMD Instinct MI300X", "mi300x", True),
+        ("AMD Instinct MI300X", "mi300", True),
+        ("AMD Instinct MI300X", "mi30", False),
+        ("AMD Instinct MI300A", "mi300x", False),
         ("", "", True),
         (A100, "a10", False),
         (A100, "a100_40gb", False),
         ("NVIDIA H200", "h20", False),
         ("NVIDIA GH200 480GB", "h200", False),
-        ("NVIDIA L40S", "l40", False),
         ("", "h100", False),
     ],
 )
-def test_a_model_matches_whole_words(name, expected, matches):
+def test_only_letters_may_follow_a_model(name, expected, matches):
     assert is_named(name, expected) == matches
+
+
+def test_a_whole_word_wins_over_a_longer_one(lab):
+    pretend_gpus(lab.project, ["NVIDIA L40S", "NVIDIA L40"])
+    records = lab.measure(resources={"gpu_model": "l40"})
+    assert {record["gpus"][0]["device"] for record in records} == {"NVIDIA L40"}
 
 
 @pytest.mark.parametrize(

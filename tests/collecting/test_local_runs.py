@@ -72,7 +72,7 @@ def test_two_gpus_run_two_cases_at_once_and_show_progress(lab):
     profile = lab.project.load()
     assert set(profile.measurements["device"]) == {"NVIDIA H100"}
     assert profile.manifest["environment"] == [
-        {"device": "NVIDIA H100", "driver": "580.1", "cuda": "13.0"}
+        {"device": "NVIDIA H100", "driver": "580.1", "cuda_driver": "13.0"}
     ]
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from flatprof.errors import FlatprofError, counted, printable
+from flatprof.errors import FlatprofError, counted, listing, printable
 from flatprof.files import write_text
 from flatprof.formats.ck.configs import ARGUMENT_LISTS, LATEST, Config, load_configs
 from flatprof.formats.ck.sweep import PROGRAM, cases_for, program_in
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=float, default=600, metavar="SECONDS", help="a case (default: 600)")
     add("--measured", type=Path, default=Path("measured"), help="keeps each case, for resuming")
     add("--revision", help="any text; change it to measure everything again")
-    add("--retry-failed", action="store_true", help="run the cases that failed earlier again")
+    add("--retry-failed", action="store_true", help="run cases without a measurement again")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -75,8 +75,9 @@ def _measure(
     from flatprof.config.model import Source
     from flatprof.formats.ck.export import results_of
 
+    settings = _settings(arguments)
     sweep = measure_here(
-        Source(_SOURCE_NAME, "ck", collect=_settings(arguments)),
+        Source(_SOURCE_NAME, "ck", collect=settings),
         arguments.measured,
         cases_for(configs, program),
         retry_failed=arguments.retry_failed,
@@ -84,6 +85,9 @@ def _measure(
     )
     with direct.collected(sweep) as files:
         found = results_of(direct.rows_of(files))
+    devices = {gpu.get("device") for file in files for gpu in file.environments}
+    if others := sorted(filter(None, devices - {settings["expect_gpu"]})):
+        _warn(f"cases were measured earlier on {listing(others)}. To measure here, set --revision.")
     by_arguments = {tuple(file.case["command"][1:]): result for file, result in found if file.case}
     return [
         by_arguments[tuple(config.arguments)]

@@ -3,8 +3,8 @@
 import argparse
 
 from flatprof.cli.options import add_configfile
+from flatprof.collecting.failures import failed_cases
 from flatprof.errors import FlatprofError, counted, suggest
-from flatprof.planning.collected import unmeasured_cases
 from flatprof.planning.planner import Planner
 from flatprof.workflow import runs
 
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise FlatprofError(f"source '{arguments.source}'", "it is not a collected source", remedy)
     runs.require_no_build(trust_unknown=True)
     sweep = planner.sweep(arguments.source)
-    case_ids = set(arguments.case or unmeasured_cases(sweep, planner.cache))
+    case_ids = set(arguments.case or failed_cases(sweep, planner.cache))
     for unknown in sorted(case_ids - sweep.store.stored_ids()):
         cause = f"there is no case '{unknown}'"
         raise FlatprofError(sweep.store.folder, cause, "Give the name of a folder there.")

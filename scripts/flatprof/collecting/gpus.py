@@ -78,7 +78,7 @@ def _nvidia_gpus() -> list[Gpu]:
     query = ("--query-gpu=index,uuid,name,driver_version", "--format=csv,noheader")
     rows = [map(str.strip, line.split(",")) for line in _output("nvidia-smi", *query).splitlines()]
     cuda = re.search(r"CUDA Version\s*: *([\d.]+)", _output("nvidia-smi")) if rows else None
-    versions = {"cuda": cuda[1]} if cuda else {}
+    versions = {"cuda_driver": cuda[1]} if cuda else {}
     return [
         Gpu(NVIDIA_VARIABLE, row[0], row[1], {"device": row[2], "driver": row[3], **versions})
         for row in map(list, rows)
@@ -110,16 +110,20 @@ def _amd_gpus() -> list[Gpu]:
     return gpus
 
 
-def is_named(name: str, expected: str) -> bool:
-    """Whole words only: an A100 is no A10, nor an L40S an L40. But rtx4090 finds "RTX 4090"."""
+def is_named(name: str, expected: str, *, whole_words: bool = False) -> bool:
+    """Only letters may follow a word: an MI300X is an MI300, but an A100 is no A10."""
     words, wanted = (re.findall(r"[^\W_]+", text.lower()) for text in (name, expected))
+    # Neighbours count as one word too, so that rtx4090 finds "RTX 4090".
     runs = {"".join(words[start:end]) for end in range(len(words) + 1) for start in range(end)}
-    return runs.issuperset(wanted)
+    ending = "" if whole_words else "[a-z]*"
+    return all(any(re.fullmatch(word + ending, run) for run in runs) for word in wanted)
 
 
 def suitable(gpus: Sequence[Gpu], count: int, expected: str | None, place: str) -> list[Gpu]:
     """The GPUs whose name holds the `expected` words. Fewer than `count` is an error."""
-    matching = [gpu for gpu in gpus if is_named(gpu.name, expected or "")]
+    # Where there is an L40, an L40S beside it is not what was meant.
+    exact = [gpu for gpu in gpus if is_named(gpu.name, expected or "", whole_words=True)]
+    matching = exact or [gpu for gpu in gpus if is_named(gpu.name, expected or "")]
     if len(matching) >= count:
         return matching
     needed = counted(count, "GPU") + (

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from flatprof.collecting.batch import Batch, local_gpus
 from flatprof.collecting.case import Case
+from flatprof.collecting.failures import failed_cases
 from flatprof.collecting.process import Stopped, stopping_on_signals
 from flatprof.collecting.progress import Progress
 from flatprof.config.model import Source
@@ -26,12 +27,12 @@ def measure_here(
 ) -> SweepPlan:
     """Run the pending cases, one per GPU. With `gpus: 0` the program picks its own device."""
     with tempfile.TemporaryDirectory() as unused:
-        sweep = plan_sweep(source, measured_folder / source.name, Cache(Path(unused)), cases)
+        cache = Cache(Path(unused))
+        sweep = plan_sweep(source, measured_folder / source.name, cache, cases)
+        for case_id in failed_cases(sweep, cache) if retry_failed else ():
+            sweep.store.set_aside(case_id)
     for warning in sweep.warnings:
         print(printable(f"warning: {warning}"), file=sys.stderr)
-    if retry_failed:
-        for case_id in sweep.failed():
-            sweep.store.set_aside(case_id)
     progress = Progress()
     if pending := sweep.pending():
         if not quiet:

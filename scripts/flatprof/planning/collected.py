@@ -44,12 +44,6 @@ def plan_collected(sweep: SweepPlan, cache: Cache) -> SourcePlan:
     return plan
 
 
-def unmeasured_cases(sweep: SweepPlan, cache: Cache) -> list[str]:
-    """The cases that failed, or that exited with 0 and wrote nothing of the format."""
-    cases = [entry["case"] for entry in plan_collected(sweep, cache).files.values()]
-    return [case["id"] for case in cases if case["status"] != "ok"]
-
-
 def _written(sweep: SweepPlan, case_id: str, cache: Cache) -> Listing:
     """The files under {out}, or standard output if there are none."""
     folder = f"{sweep.store.folder}/{case_id}"

@@ -37,10 +37,6 @@ class SweepPlan:
         stored = self.store.stored_ids()
         return [case_id for case_id in self.cases if case_id not in stored]
 
-    def failed(self) -> list[str]:
-        stored = [case_id for case_id in self.cases if self.store.is_stored(case_id)]
-        return [case_id for case_id in stored if self.store.record(case_id)["status"] != "ok"]
-
     def job_recipe(self, case_ids: Sequence[str], *, in_allocation: bool) -> dict[str, Any]:
         """What `collecting.batch.Batch` takes."""
         return {

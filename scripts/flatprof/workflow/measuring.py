@@ -30,8 +30,9 @@ RESOURCE_NAMES: tuple[str, ...] = (
     "nodes",
     "tasks",
     "tasks_per_gpu",
+    "mpi",
+    "slurm_extra",
 )
-RESOURCE_NAMES += ("mpi", "slurm_extra")
 # Snakemake lets a rule leave any resource unset but these. They limit only cluster jobs.
 _FALLBACK_RESOURCES = {"mem_mb": 8000, "runtime": 60}
 
