@@ -66,6 +66,21 @@ def test_another_provider_is_not_passed_off_as_torch(reports, convert):
     assert convert(reports.folder)[1].omitted == {"the provider is not torch": 1}
 
 
+@pytest.mark.parametrize(
+    ("other", "warning"),
+    [
+        ({"provider": "default"}, "variant: default, torch"),
+        ({"kernels": ["exp"]}, "method: kernel_only, unknown"),
+    ],
+)
+def test_rows_that_would_pass_for_repeats_are_warned_of(reports, convert, other, warning):
+    reports.records("exp", ROWS).rename(reports.folder / "first.jsonl")
+    reports.records("exp", ROWS, **other)
+    tables, job = convert(reports.folder)
+    assert len(tables["X.torch.exp"]) == 2
+    assert [warning in note for note in job.notes] == [True]
+
+
 def test_latency_is_written_as_python_prints_it(reports, convert):
     values = [25.0, 0.1 + 0.2, 0.0001, 1e-5, 999999999.5, 12345678901.0, 1e16]
     reports.results(*({"Avg latency(us)": value} for value in values))
@@ -78,7 +93,7 @@ def test_odd_device_names_get_safe_files_of_their_own(reports, convert):
         reports.results(name=f"result-{number}.json", **{"Device Info": device})
     tables, job = convert(reports.folder)
     assert len({name.lower() for name in tables if name[0] != "."}) == len(devices)
-    assert b',"\'=SUM(1,""2"")",' in b"".join(contents(job.folder).values())
+    assert b',"=SUM(1,""2"")",' in b"".join(contents(job.folder).values())
 
 
 @pytest.mark.parametrize(("level", "lines"), [("INFO", 2), ("warning", 1), ("ERROR", 0)])

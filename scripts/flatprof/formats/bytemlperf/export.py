@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flatprof.errors import listing
 from flatprof.formats.bytemlperf.legacy_columns import COLUMNS, Problems, legacy_op
 from flatprof.formats.export import Export, Exporting
 from flatprof.table.columns import Ints, Mask, constant_text
-from flatprof.table.csv_writer import as_spreadsheet_text, write_header, write_rows
+from flatprof.table.csv_writer import write_header, write_rows
 from flatprof.table.frame import Coded
 
 SKU_NAMES = {
@@ -100,19 +101,28 @@ def _cells(job: Exporting, rows: Ints, op: str) -> list[pa.Array]:
     rows = _keeping(job, rows, by_torch, "the provider is not torch")
     fits, sizes = COLUMNS[op].cells(Problems(frame, rows))
     rows = _keeping(job, rows, fits, "the legacy columns cannot hold the problem")
+    _warn_of_mixing(job, rows, op)
     return [
-        as_spreadsheet_text(frame.text["dtype"].take(rows).to_arrow()),
+        frame.text["dtype"].take(rows).to_arrow(),
         *(pa.array(column).filter(fits) for column in sizes),
         pa.array(frame.numbers["time_us"][rows]),
     ]
 
 
+def _warn_of_mixing(job: Exporting, rows: Ints, op: str) -> None:
+    """No legacy column shows these differences, so they look like repeats of one measurement."""
+    for name in ("device", "variant", "method"):
+        found = [value or "none" for value in job.rows.frame.text[name].take(rows).distinct()]
+        if len(found) > 1:
+            job.notes.append(
+                f"A legacy CSV of {op} mixes rows that differ in {name}: {listing(found)}."
+            )
+
+
 def _write_file(path: Path, sku: str, op: str, cells: list[pa.Array]) -> None:
     *problem, latency = cells
     labels = {"op_name": op, "sku_name": sku, "owner": "torch", "perf_mode": "host"}
-    constants = [
-        as_spreadsheet_text(constant_text(label, len(latency))) for label in labels.values()
-    ]
+    constants = [constant_text(label, len(latency)) for label in labels.values()]
     with path.open("wb") as stream:
         write_header(stream, [*labels, "dtype", *COLUMNS[op].names.split(), "latency"], _LINE_END)
         if len(latency):
