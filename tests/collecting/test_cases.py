@@ -133,3 +133,9 @@ def test_retry_takes_the_cases_without_a_measurement_and_no_unreadable_one(lab, 
     monkeypatch.chdir(lab.project.folder)
     assert main(["retry", "s"]) == 0
     assert {(case / "stdout.txt").read_text() for case in lab.stored()} == {texts[0], texts[-1]}
+
+
+def test_recover_refuses_a_folder_that_is_not_there(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["recover", "step"]) == 1
+    assert "step: there is no such folder" in capsys.readouterr().err

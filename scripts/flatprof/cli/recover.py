@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from flatprof.collecting.store import CaseStore
+from flatprof.errors import FlatprofError
 from flatprof.planning import work
 from flatprof.workflow import runs
 
@@ -28,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    for folder in arguments.sweeps:
+        if not folder.is_dir():
+            raise FlatprofError(
+                folder, "there is no such folder", "Give one such as measured/NAME."
+            )
     runs.require_no_build(trust_unknown=arguments.force)
     for mark in runs.marks("build"):
         mark.unlink(missing_ok=True)
