@@ -94,6 +94,11 @@ def project_with_zeros(with_zeros):
     return with_zeros
 
 
+def test_flatprof_status_counts_a_case_of_zeros_as_failed(project_with_zeros, capsys):
+    assert main(["status"]) == 0
+    assert "1 of 2 measured, 1 failed" in capsys.readouterr().out
+
+
 def test_flatprof_retry_takes_a_case_of_zeros(project_with_zeros):
     assert main(["retry", "ck-sweep"]) == 0
     (replaced,) = project_with_zeros.folder.glob("measured/ck-sweep/.replaced/*/stdout.txt")

@@ -100,6 +100,8 @@ def _read(format_: Format, file: InputFile, table: _TableFile, own_path: Path) -
     failed = file.case is not None and file.case["status"] != "ok"
     file.scratch.mkdir(exist_ok=True)
     (format_.read_failure or _read_failure if failed else format_.read)(file, reading)
+    if file.case and table.rows == first_row:
+        reading.notes.append("A case wrote a file that holds no row.")
     shutil.rmtree(file.scratch)
     return {
         "first_row": first_row,

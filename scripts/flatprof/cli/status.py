@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from flatprof.cli.options import add_configfile, add_json
+from flatprof.collecting.failures import failed_cases
 from flatprof.collecting.progress import duration
 from flatprof.errors import printable, shorten
 from flatprof.files import pretty_json
@@ -23,7 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     planner = Planner(arguments.configfile)
     collected = [name for name, source in planner.config.sources.items() if source.collect]
-    sweeps = {name: sweep_status(planner.sweep(name)) for name in collected}
+    sweeps = {
+        sweep.source.name: sweep_status(sweep, failed_cases(sweep, planner.cache))
+        for sweep in map(planner.sweep, collected)
+    }
     profiles = {name: profile_status(planner, name) for name in planner.config.profiles}
     planner.cache.save()
     if arguments.json:

@@ -14,10 +14,11 @@ from flatprof.store.publish import LATEST
 from flatprof.store.verify import file_problems
 
 
-def sweep_status(sweep: SweepPlan) -> dict[str, Any]:
+def sweep_status(sweep: SweepPlan, causes: Mapping[str, str]) -> dict[str, Any]:
+    """`causes` are those of its failed cases, by id."""
     pending = set(sweep.pending())
     records = [sweep.store.record(case_id) for case_id in sweep.cases if case_id not in pending]
-    failures = [record for record in records if record["status"] != "ok"]
+    failures = [case | {"error": causes[case["id"]]} for case in records if case["id"] in causes]
     mean_s = sum(record["elapsed_s"] for record in records) / len(records) if records else None
     return {
         "cases": len(sweep.cases),
