@@ -36,7 +36,9 @@ def list_files(source: Source, own_folders: Collection[Path] = ()) -> Listing:
 
 def _find(written: str, avoided: Set[str], place: str) -> list[_Found]:
     def expanded(text: str) -> str:
-        return os.path.expanduser(expand_variables(text, place))
+        return (
+            text if os.path.exists(written) else os.path.expanduser(expand_variables(text, place))
+        )
 
     # What `~` or a leading ${NAME} stands for differs between machines, so it names no file.
     start = match[0] if (match := re.match(r"~[^/]*|\$\{\w+\}", written)) else ""

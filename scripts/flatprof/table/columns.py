@@ -76,7 +76,7 @@ def group_ids(columns: Iterable[Ints], length: int) -> Ints:
         size = int(codes.max(initial=0)) + 1
         if size == 1 or codes.min() == size - 1:
             continue
-        if span * size >= 2**62:
+        if span * size * length >= 2**62:
             combined = _dense(combined, span).astype(np.int64)
             span = int(combined.max()) + 1
         combined *= size
@@ -87,10 +87,27 @@ def group_ids(columns: Iterable[Ints], length: int) -> Ints:
 
 def _dense(codes: Ints, span: int) -> Ints:
     if span > 4 * len(codes) + 1024:
-        return np.unique(codes, return_inverse=True)[1].astype(np.int32)
+        order, ordered = sort_codes(codes, span)
+        dense = np.zeros(len(codes), np.int32)
+        dense[order[1:]] = np.cumsum(ordered[1:] != ordered[:-1], dtype=np.int32)
+        return dense
     present = np.zeros(span, np.bool_)
     present[codes] = True
     return np.cumsum(present, dtype=np.int32)[codes] - np.int32(1)
+
+
+def sort_codes(codes: Ints, span: int) -> tuple[Ints, Ints]:
+    """The stable order of codes below `span`, and the codes in that order."""
+    bits = len(codes).bit_length()
+    if span << bits >= 2**63:
+        order = np.argsort(codes, kind="stable")
+        return order, codes[order]
+    # Sorting values that carry their own position is several times faster than argsort.
+    packed = codes.astype(np.int64)
+    packed <<= bits
+    packed |= np.arange(len(codes))
+    packed.sort()
+    return packed & ((1 << bits) - 1), np.right_shift(packed, bits, out=packed)
 
 
 def first_rows(groups: Ints) -> Ints:

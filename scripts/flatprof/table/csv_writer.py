@@ -10,16 +10,6 @@ from flatprof.table.columns import text_bytes, whole
 
 _SLICE_ROWS = 16384
 
-# A spreadsheet would run such a cell. Marking a leading apostrophe too keeps the mark removable.
-_FORMULA_START = r"^(?:\s*[-=+@]|['\t\r])"
-
-
-def as_spreadsheet_text(column: pa.DictionaryArray) -> pa.DictionaryArray:
-    values = column.dictionary
-    is_formula = pc.match_substring_regex(values, _FORMULA_START)
-    marked = pc.if_else(is_formula, pc.binary_join_element_wise("'", values, ""), values)
-    return pa.DictionaryArray.from_arrays(column.indices, marked, safe=False)
-
 
 def write_header(stream: BinaryIO, names: Sequence[str], line_end: str = "\n") -> None:
     write_rows(stream, [pa.array([name], pa.string()) for name in names], line_end)

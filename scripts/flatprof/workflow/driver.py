@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -173,6 +174,7 @@ class Driver:
         self._has_started = True
         scheduling.resubmit_when_out_of_time()
         scheduling.keep_waiting_jobs(self._workflow.dag)
+        scheduling.schedule_without_delay(self._workflow.scheduler)
         self._planner.cache.save()
         self._progress.start()
 
@@ -186,3 +188,4 @@ class Driver:
                 summary.print_profile(self._planner.profile(name), ids)
         summary.print_errors(self._mark.name)
         self._mark.unlink(missing_ok=True)
+        gc.freeze()  # spares the exiting interpreter a search through all of Snakemake's objects

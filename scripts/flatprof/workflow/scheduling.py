@@ -1,7 +1,8 @@
-"""Two changes to how Snakemake schedules, for which it has no setting. Each has a test."""
+"""Changes to how Snakemake schedules, for which a Snakefile has no setting."""
 
 import os
 import sys
+import threading
 from typing import Any
 
 from flatprof.workflow import steps
@@ -40,3 +41,16 @@ def keep_waiting_jobs(dag: Any) -> None:
         await decide(*arguments, **options)
 
     dag.update_needrun = update_needrun
+
+
+def schedule_without_delay(scheduler: Any) -> None:
+    """Neither changes what runs; together they save over a second a run."""
+    # The default starts a solver at each choice, to save temporary files, and there are none.
+    scheduler._job_selector = scheduler.job_selector_greedy
+
+    def look_again_after(seconds: float) -> None:
+        timer = threading.Timer(seconds, scheduler._open_jobs.release)
+        timer.daemon = True  # or the process waits for it after the last job
+        timer.start()
+
+    scheduler._schedule_reevalutation = look_again_after

@@ -94,4 +94,5 @@ FORMAT = Format(
         },
     },
     leave_out=twins.leave_out,
+    usual_export="pgle",
 )
