@@ -12,6 +12,7 @@ from flatprof.planning.discovery import Listing
 from flatprof.reading.streams import content_digest, plain_name
 
 _LFS_POINTER = b"version https://git-lfs"
+_CONSOLE_SUFFIXES = (".txt", ".log", ".out")  # any tool's output may be saved so
 
 
 def view_of(format_: Format, sample: Sample) -> str | None:
@@ -24,7 +25,7 @@ def view_of(format_: Format, sample: Sample) -> str | None:
             raise
         return None
     view = None if is_pointer else format_.recognise(sample)
-    if looks_ours and is_pointer:
+    if is_pointer and (looks_ours or sample.name.lower().endswith(_CONSOLE_SUFFIXES)):
         raise FlatprofError(sample.path, "it is a Git LFS pointer, not data", "Run `git lfs pull`.")
     if looks_ours and view is None and not sample.head.strip():
         remedy = "Restore it, or leave it out with `exclude`."
@@ -43,6 +44,8 @@ def choose(
         if found is None:
             left_out[name] = "not a file of this format"
             continue
+        if name.encode(errors="ignore").decode() != name:
+            raise FlatprofError(path, "its name is not valid UTF-8", "Rename the file.")
         folder, base = os.path.split(os.path.abspath(path))
         candidate = Candidate(plain_name(base), found)
         if twin := folders[folder].get(candidate):
