@@ -50,6 +50,7 @@ def test_init_from_lists_what_it_leaves_out_and_builds(project):
 def test_init_from_the_whole_corpus_builds(project, corpus):
     output = project.flatprof("init", "--from", corpus).output
     assert "left out other/rocprof/mi300x_rounded_timestamps.csv" in output
+    assert "left out nsys/kiln_c52_nvtx_sum.csv: a report of host time" in output
     config = yaml.safe_load((project / "config.yaml").read_text())
     assert len({source["format"] for source in config["sources"].values()}) == 11
 

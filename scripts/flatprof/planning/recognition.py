@@ -28,7 +28,7 @@ def view_of(format_: Format, sample: Sample) -> str | None:
     if is_pointer and (looks_ours or sample.name.lower().endswith(_CONSOLE_SUFFIXES)):
         raise FlatprofError(sample.path, "it is a Git LFS pointer, not data", "Run `git lfs pull`.")
     if looks_ours and view is None and not sample.head.strip():
-        remedy = "Restore it, or leave it out with `exclude`."
+        remedy = "Restore it, move it away, or `exclude` it in the config."
         raise FlatprofError(sample.path, "the file is empty", remedy)
     return view
 

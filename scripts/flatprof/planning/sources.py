@@ -48,6 +48,15 @@ class SourcePlan:
         }
 
 
+class NothingToRead(FlatprofError):
+    def __init__(self, source: Source, left_out: dict[str, str]) -> None:
+        reasons = listing(f"{name} ({reason})" for name, reason in left_out.items())
+        cause = f"format '{source.format}' reads none of its files: {reasons}"
+        remedy = "Check `path` and `format`; `flatprof init --from PATH` recognises formats."
+        super().__init__(f"source '{source.name}'", cause, remedy)
+        self.left_out = left_out
+
+
 def reader_digest(format_name: str) -> str:
     return code_digest(FORMATS[format_name], "flatprof.build.normalize")
 
@@ -55,10 +64,7 @@ def reader_digest(format_name: str) -> str:
 def plan_files(source: Source, files: Listing, cache: Cache) -> SourcePlan:
     chosen, left_out = choose_files(source, files, cache)
     if not chosen:
-        reasons = listing(f"{name} ({reason})" for name, reason in left_out.items())
-        cause = f"format '{source.format}' reads none of its files: {reasons}"
-        remedy = "Check `path` and `format`; `flatprof init --from PATH` recognises formats."
-        raise FlatprofError(f"source '{source.name}'", cause, remedy)
+        raise NothingToRead(source, left_out)
     return in_batches(source, files, chosen, left_out, cache)
 
 

@@ -66,7 +66,9 @@ class Delimited:
         if header is None:
             is_empty = not any(line.strip() for _, line in lines(self.path))
             cause = "the file is empty" if is_empty else "no line is the header of this format"
-            raise FlatprofError(self.path, cause, "Restore it, or leave it out with `exclude`.")
+            raise FlatprofError(
+                self.path, cause, "Restore it, move it away, or `exclude` it in the config."
+            )
         return self._checked(header)
 
     def _checked(self, header: Header) -> Header:

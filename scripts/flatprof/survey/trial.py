@@ -16,7 +16,7 @@ from flatprof.files import scratch_folder
 from flatprof.formats.registry import get_format
 from flatprof.planning.cache import Cache
 from flatprof.planning.discovery import list_files
-from flatprof.planning.sources import plan_files
+from flatprof.planning.sources import NothingToRead, plan_files
 
 Files = Mapping[Path, dict[str, Any]]
 
@@ -85,5 +85,7 @@ class Trial:
 def _cause(error: FlatprofError) -> str:
     if isinstance(error, ChecksFailed):
         return str(error.findings[0]["message"])
+    if isinstance(error, NothingToRead):
+        return "; ".join(dict.fromkeys(error.left_out.values()))
     _, has_line, line = error.place.partition(", line ")
     return f"line {line}: {error.cause}" if has_line else error.cause

@@ -39,7 +39,7 @@ def read(file: InputFile, reading: Reading) -> None:
             values[name].update(labels[name].dictionary[:2].to_pylist())
         reading.facts["rows"] = block.first_row + len(block)
     if "rows" not in reading.facts:
-        remedy = "Restore it, or leave it out with `exclude`."
+        remedy = "Restore it, move it away, or `exclude` it in the config."
         raise FlatprofError(file.path, "the table has a header and no rows", remedy)
 
     reading.facts |= {
