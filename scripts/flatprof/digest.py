@@ -3,8 +3,11 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 
 KEY_LENGTH = 20
+
+Digester = Callable[[str | os.PathLike[str]], str]
 
 
 def file_digest(path: str | os.PathLike[str]) -> str:
@@ -26,3 +29,8 @@ def fingerprint(path: str | os.PathLike[str]) -> list[int]:
     """What changes whenever a file is written. Unlike mtime, ctime cannot be set back."""
     status = os.stat(path)
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def fingerprint_digest(path: str | os.PathLike[str]) -> str:
+    """Notices a change without reading the file. It says nothing of content: never store it."""
+    return json_digest(fingerprint(path))

@@ -16,6 +16,7 @@ from flatprof.build.normalize import normalize
 from flatprof.build.selection import select
 from flatprof.build.stream import Stream, read_files
 from flatprof.config.model import ProfileSettings, Source
+from flatprof.digest import Digester, file_digest, fingerprint_digest
 from flatprof.formats.export import Exporting, ReadFile, Rows
 from flatprof.formats.registry import get_export
 from flatprof.planning.cache import Cache
@@ -29,12 +30,16 @@ _FILES_WORTH_PROCESSES = 100
 
 
 @contextlib.contextmanager
-def reading(*sources: Source, duplicates: str = "keep") -> Iterator[Rows]:
-    """The rows of these `path` sources. Their tables last until the block ends."""
+def reading(*sources: Source, duplicates: str = "keep", hashing: bool = True) -> Iterator[Rows]:
+    """The rows of these `path` sources. Their tables last until the block ends.
+
+    A caller that uses no file's digest saves two passes over the input with `hashing=False`.
+    """
+    digest_of = file_digest if hashing else fingerprint_digest
     with tempfile.TemporaryDirectory(prefix="flatprof-") as folder:
-        cache = Cache(Path(folder))
+        cache = Cache(Path(folder), digest_of)
         plans = [plan_files(source, list_files(source), cache) for source in sources]
-        files = [file for plan in plans for file in read_plan(plan, Path(folder))]
+        files = [file for plan in plans for file in read_plan(plan, Path(folder), digest_of)]
         settings = ProfileSettings("input", [source.name for source in sources], {}, duplicates)
         yield select(files, settings, {source.name: source.where for source in sources})[0]
 
@@ -52,9 +57,9 @@ def rows_of(files: Sequence[ReadFile]) -> Rows:
     return Rows(files, Frame.from_batches(stream), stream.__iter__, np.zeros(0, int))
 
 
-def read_plan(plan: SourcePlan, tables: Path) -> list[ReadFile]:
+def read_plan(plan: SourcePlan, tables: Path, digest_of: Digester = file_digest) -> list[ReadFile]:
     batches = plan.batches
-    work = [(batch.recipe, batch.paths, tables / key) for key, batch in batches.items()]
+    work = [(batch.recipe, batch.paths, tables / key, digest_of) for key, batch in batches.items()]
     with _workers(len(plan.files)) as pool:
         reports = dict(zip(batches, pool.map(normalize, *zip(*work, strict=True)), strict=True))
     return read_files(plan.recipe(), tables, reports)

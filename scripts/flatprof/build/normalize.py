@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from flatprof.digest import file_digest, fingerprint
+from flatprof.digest import Digester, file_digest, fingerprint
 from flatprof.errors import FlatprofError
 from flatprof.formats.base import Format, InputFile, Reading
 from flatprof.formats.registry import get_format
@@ -55,10 +55,16 @@ class _TableFile:
             self._waiting, self._waiting_rows = [], 0
 
 
-def normalize(batch: Mapping[str, Any], paths: Mapping[str, str], folder: Path) -> dict[str, Any]:
+def normalize(
+    batch: Mapping[str, Any],
+    paths: Mapping[str, str],
+    folder: Path,
+    digest_of: Digester = file_digest,
+) -> dict[str, Any]:
     """Read a batch (see `planning.sources`) into `folder`, and report on each file."""
     format_ = get_format(batch["format"])
-    folder.mkdir(parents=True, exist_ok=True)
+    scratch = folder / "scratch"
+    scratch.mkdir(parents=True, exist_ok=True)
     table = _TableFile(folder / TABLE_NAME, use_dictionary=list(TEXT_COLUMNS))
     table.append(READER_SCHEMA.empty_table())
     reports = {}
@@ -68,17 +74,26 @@ def normalize(batch: Mapping[str, Any], paths: Mapping[str, str], folder: Path) 
             name=name,
             view=entry["view"],
             options=batch["options"],
-            scratch=folder / "scratch",
+            scratch=scratch,
             device=batch["device"] or entry.get("device"),
             context=entry["context"],
             case=entry.get("case"),
         )
         before = fingerprint(file.path)
-        _require_unchanged(file.path, file_digest(file.path) == entry["digest"])
+        _require_unchanged(file.path, digest_of(file.path) == entry["digest"])
         reports[name] = _read(format_, file, table, folder / f"own-{number}.parquet")
         _require_unchanged(file.path, fingerprint(file.path) == before)
+        _empty(scratch)
     table.close()
+    scratch.rmdir()
     return reports
+
+
+def _empty(folder: Path) -> None:
+    """Few readers write there, and making a folder for each small file is slow."""
+    if any(folder.iterdir()):
+        shutil.rmtree(folder)
+        folder.mkdir()
 
 
 def _require_unchanged(path: Path, unchanged: bool) -> None:
@@ -98,11 +113,9 @@ def _read(format_: Format, file: InputFile, table: _TableFile, own_path: Path) -
 
     reading = Reading(add, own.append)
     failed = file.case is not None and file.case["status"] != "ok"
-    file.scratch.mkdir(exist_ok=True)
     (format_.read_failure or _read_failure if failed else format_.read)(file, reading)
     if file.case and table.rows == first_row:
         reading.notes.append("A case wrote a file that holds no row.")
-    shutil.rmtree(file.scratch)
     return {
         "first_row": first_row,
         "rows": table.rows - first_row,

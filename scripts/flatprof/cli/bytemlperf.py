@@ -7,6 +7,7 @@ from pathlib import Path
 
 from flatprof.errors import FlatprofError, counted, printable
 from flatprof.files import scratch_folder
+from flatprof.startup import import_arrow
 
 _LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 
@@ -20,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    import_arrow()
     from flatprof.build import direct
     from flatprof.config.model import Source
 
@@ -31,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     log = _logger(arguments.log_level)
 
     source = Source("src", "bytemlperf", [str(reports)])
-    with direct.reading(source) as rows, scratch_folder(output) as unfinished:
+    with direct.reading(source, hashing=False) as rows, scratch_folder(output) as unfinished:
         job = direct.export("bytemlperf", rows, unfinished)
         written = sorted(os.listdir(unfinished))
         for name in written:

@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     may_be_input = output.suffix != ".pbtxt" and output.exists()
     if may_be_input and any(map(output.samefile, files.values())):
         arguments.usage_error("--pgle_output_path names an input file")
-    with reading(source) as rows:
+    with reading(source, hashing=False) as rows:
         options = {name: given[name] for name in pgle.EXPORT.options if name in given}
         job = Exporting("pgle", rows, options, output.parent)
         frame = costs.instructions(job)

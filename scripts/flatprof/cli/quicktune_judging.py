@@ -69,7 +69,7 @@ def _exhaustive_data(paths: Sequence[str], arch: str | None) -> Frame:
     if len(paths) == 1 and any(table.is_file() for table in tables):
         frame = load(paths[0]).frame()
     else:
-        with direct.reading(Source("data", "rocmlir", paths)) as rows:
+        with direct.reading(Source("data", "rocmlir", paths), hashing=False) as rows:
             frame = rows.frame
     kept = ~frame.text["method"].isin([methods.VALIDATION])
     kept = narrowed(frame, kept, {"device": chip(arch)} if arch else {}, "--arch")

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from flatprof.digest import file_digest, fingerprint, key_of
+from flatprof.digest import Digester, file_digest, fingerprint, key_of
 from flatprof.files import read_sealed, unique_suffix, write_sealed
 
 T = TypeVar("T")
@@ -21,8 +21,8 @@ _COARSE_TICK_NS = 2_000_000_000
 
 
 class Cache:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, digest_of: Digester = file_digest) -> None:
+        self._folder, self._digest_of = folder, digest_of
         stored = read_sealed(folder / "cache.json") or {"files": {}, "results": {}}
         self._files: dict[str, dict[str, Any]] = stored["files"]
         self._results: dict[str, list[Any]] = stored["results"]
@@ -79,7 +79,7 @@ class Cache:
         now, current = time.time_ns(), fingerprint(path)
         entry = self._files.get(path, {})
         if entry.get("fingerprint") != current:
-            digest, (size, _, changed_ns, _) = file_digest(path), current
+            digest, (size, _, changed_ns, _) = self._digest_of(path), current
             if entry.get("digest") != digest:
                 entry = {"digest": digest, "size": size}
             tick = _FINE_TICK_NS if changed_ns % 1_000_000_000 else _COARSE_TICK_NS

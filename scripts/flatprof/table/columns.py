@@ -38,6 +38,13 @@ def _only(value: str) -> pa.StringArray:
     return pa.array([value], pa.string())
 
 
+def sole_value(column: pa.Array) -> str | None:
+    """The text of a column that is encoded as one value in every row."""
+    is_single = pa.types.is_dictionary(column.type) and len(column.dictionary) == 1
+    value = column.dictionary[0].as_py() if is_single and not column.null_count else None
+    return value if isinstance(value, str) else None
+
+
 def map_distinct(column: pa.Array, convert: Callable[[Any], str | None]) -> pa.DictionaryArray:
     """Apply a Python function once per distinct value. Nulls stay null."""
     column = encoded(column)

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flatprof.table.columns import text_bytes, whole
+from flatprof.table.columns import sole_value, text_bytes, whole
 
 _SLICE_ROWS = 16384
 
@@ -29,9 +29,15 @@ def csv_lines(columns: Sequence[pa.Array]) -> pa.StringArray:
 
 
 def _joined(cells: Sequence[pa.Array], line_end: str) -> pa.StringArray:
-    texts = [column.cast(pa.string()) for column in cells]
-    texts[-1] = pc.binary_join_element_wise(texts[-1].fill_null(""), line_end, "")
-    return pc.binary_join_element_wise(*texts, ",", null_handling="replace")
+    texts: list[str | pa.StringArray] = []
+    for column in cells[:-1]:
+        constant = sole_value(column)
+        if constant is not None and texts and isinstance(texts[-1], str):
+            texts[-1] += f",{constant}"  # the join's cost goes by cells, not by bytes
+        else:
+            texts.append(column.cast(pa.string()) if constant is None else constant)
+    last = pc.binary_join_element_wise(cells[-1].cast(pa.string()).fill_null(""), line_end, "")
+    return pc.binary_join_element_wise(*texts, last, ",", null_handling="replace")
 
 
 def _cells(column: pa.Array) -> pa.Array:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flatprof.digest import json_digest
-from flatprof.table.columns import text_bytes
+from flatprof.table.columns import sole_value, text_bytes
 from flatprof.table.schema import SCHEMA, TEXT_COLUMNS
 
 _SLICE_ROWS = 8192
@@ -21,7 +21,12 @@ class ValuesDigest:
     def update(self, batch: pa.RecordBatch) -> None:
         for name, (values, lengths) in self._streams.items():
             column = batch[name]
-            if name in TEXT_COLUMNS:
+            if (text := sole_value(column)) is not None:
+                content = text.encode()
+                lengths.update(len(content).to_bytes(4, "little") * len(column))
+                for start in range(0, len(column), _SLICE_ROWS):
+                    values.update(content * min(_SLICE_ROWS, len(column) - start))
+            elif name in TEXT_COLUMNS:
                 sizes = pc.binary_length(column.dictionary).take(column.indices).fill_null(-1)
                 lengths.update(sizes.to_numpy().astype("<i4").data)
                 present = column.indices.drop_null()
