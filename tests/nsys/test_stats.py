@@ -169,6 +169,11 @@ def test_one_console_capture_counts_each_kernel_once_and_no_host_time(written):
     assert sum(found.files[0].skipped.values()) == 2
 
 
+def test_joined_files_with_byte_order_marks_all_count(written):
+    text = f"\ufeff{RANGES}step,PushPop,1,1,2,2,3000,1500.0,1500.0,1000,2000,707.1,gemm\n"
+    assert total_ns(rows_of("range", written(text * 2))) == 6000
+
+
 def test_one_console_capture_of_two_ranks_counts_both(written):
     text = "".join(f"Processing [r{n}.sqlite] with [x]...\n{KERNELS}{ROW}\n" for n in (0, 1))
     assert total_ns(rows_of("kernel", written(text))) == 6000

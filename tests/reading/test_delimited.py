@@ -14,7 +14,8 @@ from flatprof.reading.documents import read_json
 from flatprof.reading.header import Layout
 
 LAYOUT = Layout(lambda names: "time_ms" in names, known=("op", "time_ms", "shape"))
-CLEAN = 'op,time_ms,shape\ncafé,1.5,"[1, 2]"\nadd,0.25,x\n'
+HEADER = "op,time_ms,shape\n"
+CLEAN = HEADER + 'café,1.5,"[1, 2]"\nadd,0.25,x\n'
 ROWS = [("café", 1.5, "[1, 2]"), ("add", 0.25, "x")]
 
 
@@ -54,6 +55,12 @@ SAVED = {
     "header case": CLEAN.replace("op,time_ms", " OP , Time MS"),
     "padding": 'op, time_ms, shape\ncafé , 1.5, "[1, 2]"\nadd, 0.25 , x\n',
     "header again": CLEAN.replace("add", "op,time_ms,shape\nadd"),
+    **{
+        f"files in {encoding}, joined": "".join(
+            f"\ufeff{HEADER}{row}" for row in CLEAN.splitlines(keepends=True)[1:]
+        ).encode(encoding)
+        for encoding in ("utf-8", "utf-16-le")
+    },
     "trailing commas": CLEAN.replace("\n", ",\n"),
     "no last line break": CLEAN.rstrip(),
 }

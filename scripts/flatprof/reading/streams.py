@@ -114,14 +114,22 @@ def line_blocks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes]:
         if end:
             block, pending = pending[:end], pending[end:]
             start += len(block)
-            yield block
+            yield _without_marks(block)
         if len(pending) > limits.LINE_BYTES:
             cause = f"the line is longer than {limits.LINE_BYTES // limits.MIB} MiB"
             raise FlatprofError(
                 f"{path}, byte {start:,}", cause, "Check that this is the right file."
             )
     if pending:
-        yield pending.replace(b"\r", b"\n")
+        yield _without_marks(pending.replace(b"\r", b"\n"))
+
+
+def _without_marks(block: bytes) -> bytes:
+    """Files joined with `cat` keep their byte-order marks, which would disguise a header."""
+    mark = codecs.BOM_UTF8
+    if mark[:1] not in block:  # the search for one byte is far faster
+        return block
+    return block.removeprefix(mark).replace(b"\n" + mark, b"\n")
 
 
 def lines(path: Path) -> Iterator[tuple[int, str]]:
