@@ -81,6 +81,24 @@ def test_params_keep_their_case_unless_the_whole_header_was_restyled(read_text, 
     assert list(read_text("table", f"{header}\na,1,2,3\n").table.params[0]) == names
 
 
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ('p,time_us\n"16,1",2\n"16,10",3\n', ["16,1", "16,10"]),
+        ("p\ttime_us\n16,1\t2\n", ["16,1"]),
+        ("p\ttime_us\n0,5\t2,5\n", [0.5]),
+        ("p;time_us\n0,5;2\n", [0.5]),
+    ],
+)
+def test_a_pair_in_a_param_is_a_number_only_among_decimal_commas(read_text, text, values):
+    assert [params["p"] for params in read_text("table", text).table.params] == values
+
+
+def test_a_pair_in_a_param_does_not_turn_thousands_into_decimals(read_text):
+    with pytest.raises(FlatprofError, match="holds '1,234', in which the comma may mark"):
+        read_text("table", 'tile,time_us\n"16,16","1,234"\n')
+
+
 def test_a_row_of_totals_is_reported(read_text):
     assert "total" in read_text("table", "op,time_us\na,1\nb,2\nTotal,3\n").notes[0]
 

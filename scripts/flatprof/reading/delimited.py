@@ -181,7 +181,9 @@ class Delimited:
         numeric = {name: cells for name, cells in block.columns.items() if name not in text}
         with_commas = [name for name, cells in numeric.items() if b"," in bytes(text_bytes(cells))]
         if with_commas and not self._decimal_commas:
-            self._decimal_commas = numbers.uses_decimal_commas(numeric)
+            # A param such as `16,1` may be a list, though hardly between semicolons.
+            figures = () if self.header.delimiter == ";" else self._layout.figures
+            self._decimal_commas = numbers.uses_decimal_commas(numeric, figures or numeric)
         # Beside decimal commas `1.234` may be a thousand, and they may show in a later block.
         if self._decimal_commas or self.header.delimiter == ";":
             rows = ((numbers.first_with_point(cells), name) for name, cells in numeric.items())

@@ -24,6 +24,7 @@ class Layout:
     known: Iterable[str] = ()  # names that are respelled so, whatever their case and spacing
     respell: Callable[[str], str] = str  # for the other names
     text: Iterable[str] = ()  # columns in which a comma is never a decimal mark
+    figures: Iterable[str] = ()  # if any, the only columns that surely hold numbers, not lists
     ragged: bool = False  # whether the writer leaves out a row's last cells
     searched_lines: int = SEARCHED_LINES
 

@@ -1,6 +1,6 @@
 """Numbers in text cells, with decimal points or decimal commas."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,17 +16,18 @@ def _count(cells: pa.Array, pattern: str) -> int:
     return int(pc.sum(pc.match_substring_regex(cells, pattern)).as_py() or 0)
 
 
-def uses_decimal_commas(columns: Mapping[str, pa.Array]) -> bool:
-    """True if some number can only be read so, and none only with a decimal point.
+def uses_decimal_commas(columns: Mapping[str, pa.Array], figures: Iterable[str]) -> bool:
+    """True if some number among `figures` can only be read so, and none only with a point.
 
     `1,234` alone settles nothing: such cells stay as they are, and fail as numbers.
     """
 
-    def settled(by: str, unless: str) -> bool:
-        return any(_count(cells, by) > _count(cells, unless) for cells in columns.values())
+    def settled(names: Iterable[str], by: str, unless: str) -> bool:
+        found = (columns[name] for name in names if name in columns)
+        return any(_count(cells, by) > _count(cells, unless) for cells in found)
 
-    return settled(_WITH_COMMA, _WITH_COMMA_OR_THOUSANDS) and not settled(
-        _WITH_POINT, _WITH_POINT_OR_THOUSANDS
+    return settled(figures, _WITH_COMMA, _WITH_COMMA_OR_THOUSANDS) and not settled(
+        columns, _WITH_POINT, _WITH_POINT_OR_THOUSANDS
     )
 
 

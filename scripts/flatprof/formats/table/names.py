@@ -40,6 +40,7 @@ class Naming:
             known=list(self._known.values()),
             respell=self.respell,
             text=[self.own_names[name] for name in LABELS if name in self.own_names],
+            figures=[self.own_names[name] for name in (*TIMES, *RATES) if name in self.own_names],
         )
 
     @cached_property
