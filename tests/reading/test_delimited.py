@@ -54,6 +54,7 @@ SAVED = {
     "blank rows": CLEAN.replace("add", "\n,,\n  \nadd") + ",,\n\n",
     "header case": CLEAN.replace("op,time_ms", " OP , Time MS"),
     "padding": 'op, time_ms, shape\ncafé , 1.5, "[1, 2]"\nadd, 0.25 , x\n',
+    "padding with tabs": CLEAN.replace("add,0.25,x", "add,\t0.25,\tx"),
     "header again": CLEAN.replace("add", "op,time_ms,shape\nadd"),
     **{
         f"files in {encoding}, joined": "".join(

@@ -183,7 +183,7 @@ class Delimited:
         if with_commas and not self._decimal_commas:
             # A param such as `16,1` may be a list, though hardly between semicolons.
             figures = () if self.header.delimiter == ";" else self._layout.figures
-            self._decimal_commas = numbers.uses_decimal_commas(numeric, figures or numeric)
+            self._decimal_commas = numbers.uses_decimal_commas(numeric, figures)
         # Beside decimal commas `1.234` may be a thousand, and they may show in a later block.
         if self._decimal_commas or self.header.delimiter == ";":
             rows = ((numbers.first_with_point(cells), name) for name, cells in numeric.items())
@@ -214,4 +214,5 @@ class Delimited:
 
 def _trimmed(cells: pa.StringArray) -> pa.StringArray:
     content = bytes(text_bytes(cells))
-    return pc.utf8_trim_whitespace(cells) if b" " in content or not content.isascii() else cells
+    may_be_padded = b" " in content or b"\t" in content or not content.isascii()
+    return pc.utf8_trim_whitespace(cells) if may_be_padded else cells

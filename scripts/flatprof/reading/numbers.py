@@ -16,8 +16,8 @@ def _count(cells: pa.Array, pattern: str) -> int:
     return int(pc.sum(pc.match_substring_regex(cells, pattern)).as_py() or 0)
 
 
-def uses_decimal_commas(columns: Mapping[str, pa.Array], figures: Iterable[str]) -> bool:
-    """True if some number among `figures` can only be read so, and none only with a point.
+def uses_decimal_commas(columns: Mapping[str, pa.Array], figures: Iterable[str] = ()) -> bool:
+    """True if some number (of `figures`, if any) can only be read so, and none only with a point.
 
     `1,234` alone settles nothing: such cells stay as they are, and fail as numbers.
     """
@@ -26,7 +26,7 @@ def uses_decimal_commas(columns: Mapping[str, pa.Array], figures: Iterable[str])
         found = (columns[name] for name in names if name in columns)
         return any(_count(cells, by) > _count(cells, unless) for cells in found)
 
-    return settled(figures, _WITH_COMMA, _WITH_COMMA_OR_THOUSANDS) and not settled(
+    return settled(figures or columns, _WITH_COMMA, _WITH_COMMA_OR_THOUSANDS) and not settled(
         columns, _WITH_POINT, _WITH_POINT_OR_THOUSANDS
     )
 
