@@ -117,6 +117,7 @@ def test_console_layouts(written, text):
         ((KERNELS + ROW).replace("\n", "\r\n"), "utf-16"),
         ("sep=;\n" + (KERNELS + "\n" + ROW).replace(",", ";").replace(".", ","), "utf-8-sig"),
         ("My run\n" + (KERNELS.upper() + ROW).replace(",", "\t"), "cp1252"),
+        ((KERNELS + ROW).replace(",", "|"), "utf-8"),
     ],
 )
 def test_a_summary_as_spreadsheets_save_it(written, text, encoding):

@@ -50,7 +50,8 @@ class Table:
     report: Report | None = field(init=False)
 
     def __post_init__(self) -> None:
-        self.is_aligned = not re.search("[,;\t]", self.header)
+        # The bars of the boxed layout always have spaces around them.
+        self.is_aligned = not re.search(r"[,;\t]|\S\|\S", self.header)
         if self.is_aligned:
             self.header = "\t".join(re.split(r"\s*\|\s*|\s{2,}", self.header.strip("| ")))
         header = find_header([self.header], LAYOUT)
