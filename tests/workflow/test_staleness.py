@@ -153,6 +153,7 @@ def test_a_damaged_profile_fails_the_run_and_names_the_way_out(built, keep_work)
         shutil.rmtree(built / "work")
     output = publish(built, status=1).output
     assert "measurements.parquet is changed" in output
+    assert f"p: results/p/{folder.name} (" not in output
     assert f"mv results/p/{folder.name} results/p/{folder.name}.damaged" in output
 
     folder.rename(f"{folder}.damaged")

@@ -113,8 +113,9 @@ class Driver:
             return []
         if step == "read":
             return self._preparer.source(name)
+        key = self._preparer.profile(name)  # first, so that a damaged profile gets no summary
         self._ids_before.setdefault(name, summary.published_ids(self._planner.profile(name)))
-        return [self._preparer.profile(name)]
+        return [key]
 
     def _sweep_key(self, name: str) -> str | None:
         """None if the source has nothing to measure."""
