@@ -113,6 +113,18 @@ def test_a_file_that_expands_past_the_limit_is_refused(rows_of, monkeypatch):
         rows_of(lzma.compress(b"\n" * 500_000))
 
 
+@pytest.mark.parametrize(
+    "compress",
+    [gzip.compress, lzma.compress, functools.partial(pa.compress, codec="zstd", asbytes=True)],
+)
+def test_it_is_refused_long_before_its_rows_reach_the_limit(tmp_path, compress):
+    path, sizes = tmp_path / "blank", []
+    path.write_bytes(compress(b"\n" * 2**24) * 64)
+    with pytest.raises(FlatprofError, match="expands to over"):
+        sizes.extend(map(len, streams.raw_chunks(path)))
+    assert sum(sizes) < limits.EXPANSION_FLOOR_BYTES / 4
+
+
 @pytest.mark.parametrize("depth", [200, 100_000])
 def test_json_nested_past_the_limit_is_refused(tmp_path, depth):
     (tmp_path / "deep.json").write_text("[" * depth + "]" * depth)

@@ -8,7 +8,7 @@ import os
 import zlib
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from flatprof.errors import FlatprofError
 from flatprof.reading import limits
@@ -32,21 +32,26 @@ def compression_of(path: Path) -> str | None:
     )
 
 
-def _open(path: Path, compression: str | None) -> Any:
-    if compression == "zstd":
-        import pyarrow as pa
-
-        return pa.input_stream(str(path), compression="zstd")
-    openers: dict[str | None, Any] = {"gzip": gzip.open, "xz": lzma.open, None: open}
-    return openers[compression](path, "rb")
-
-
 def raw_chunks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes]:
     """The file's bytes, decompressed."""
+    total, is_checked = 0, False
+    for chunk, taken in _expanding(path, size):
+        total += len(chunk)
+        # Decompressing is far faster than parsing, so a file that heads for the limit is run
+        # through first, and refused before its rows are read.
+        if not is_checked and total >= max(CHUNK_BYTES, taken * limits.EXPANSION_RATIO // 4):
+            is_checked = True
+            for _ in _expanding(path, CHUNK_BYTES):
+                pass
+        yield chunk
+
+
+def _expanding(path: Path, size: int) -> Generator[tuple[bytes, int]]:
+    """Each chunk, and how many of the file's own bytes have been taken so far."""
     compression = compression_of(path)
     allowed = max(limits.EXPANSION_FLOOR_BYTES, limits.EXPANSION_RATIO * path.stat().st_size)
     total = 0
-    with _open(path, compression) as stream:
+    with path.open("rb") as file, _decompressing(file, compression) as stream:
         while True:
             try:
                 chunk = stream.read(size)
@@ -61,7 +66,17 @@ def raw_chunks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes]:
             if total > allowed:
                 cause = f"it expands to over {limits.EXPANSION_RATIO} times its size"
                 raise FlatprofError(path, cause, "If it is genuine, decompress it first.")
-            yield chunk
+            yield chunk, file.tell()
+
+
+def _decompressing(file: BinaryIO, compression: str | None) -> Any:
+    if compression == "zstd":
+        import pyarrow as pa
+
+        return pa.input_stream(file, compression="zstd")
+    if compression is None:
+        return file
+    return gzip.open(file) if compression == "gzip" else lzma.open(file)
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
