@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -119,6 +120,36 @@ def test_sweeps_land_where_they_ask_and_give_the_same_profile_locally(lab, tmp_p
     assert project.id() == on_the_cluster
 
 
+# Once the case runs, a status check sends Ctrl-C to its own thread, and goes on for a while.
+CTRL_C_DURING_A_CHECK = """
+import os, signal, threading, time
+
+check = Executor.check_active_jobs
+
+
+def interrupted_check(executor, jobs):
+    if jobs and os.path.exists("interrupt"):
+        os.remove("interrupt")
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        time.sleep(3)
+    return check(executor, jobs)
+
+
+Executor.check_active_jobs = interrupted_check
+"""
+
+
+def test_ctrl_c_during_a_status_check_cancels_the_job(lab):
+    lab.project.write("hold-0", "")
+    lab.configure([0], resources=H100)
+    lab.project.write("Snakefile", (lab.project / "Snakefile").read_text() + CTRL_C_DURING_A_CHECK)
+    run = lab.start(*SNAKEMAKE)
+    job = lab.wait_for_start(0)["env"]["SLURM_JOB_ID"]
+    lab.project.write("interrupt", "")
+    run.communicate(timeout=120)
+    assert jobs(lab)[job]["JobState"] in ("COMPLETING", "CANCELLED")
+
+
 def test_a_sweep_survives_scancel_ctrl_c_and_a_killed_head(lab):
     holds = {n: lab.project.write(f"hold-{n}", "") for n in (1, 2, 3)}
     lab.configure(range(5), resources=H100)
@@ -196,6 +227,7 @@ def test_a_requeued_job_no_longer_holds_its_claims(lab):
     lab.project.run("scontrol", "requeue", job)
     lab.wait_until(lambda: jobs(lab)[job]["JobState"] == "PENDING")
     assert is_running(job, "0") == "False"
+    time.sleep(3)  # slurmd refuses a job that starts again within the second of its kill
     lab.project.run("scontrol", "update", f"JobId={job}", "StartTime=now")
     lab.wait_until(lambda: jobs(lab)[job]["JobState"] == "RUNNING")
     assert (is_running(job, "0"), is_running(job, "1")) == ("False", "True")

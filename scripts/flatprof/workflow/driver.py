@@ -176,6 +176,8 @@ class Driver:
         scheduling.resubmit_when_out_of_time()
         scheduling.keep_waiting_jobs(self._workflow.dag)
         scheduling.schedule_without_delay(self._workflow.scheduler)
+        scheduling.notice_ctrl_c(self._workflow.scheduler)
+        scheduling.cancel_every_cluster_job(self._workflow.scheduler)
         self._planner.cache.save()
         self._progress.start()
 

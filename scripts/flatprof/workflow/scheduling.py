@@ -54,3 +54,32 @@ def schedule_without_delay(scheduler: Any) -> None:
         timer.start()
 
     scheduler._schedule_reevalutation = look_again_after
+
+
+def notice_ctrl_c(scheduler: Any) -> None:
+    """A signal that lands on another thread does not end the main thread's untimed wait."""
+    acquire = scheduler._open_jobs.acquire
+
+    def acquire_in_steps() -> None:
+        while not acquire(timeout=0.5):
+            pass
+
+    scheduler._open_jobs.acquire = acquire_in_steps
+
+
+def cancel_every_cluster_job(scheduler: Any) -> None:
+    """The executor takes jobs off its list while it asks for their state, and would miss those."""
+    executor = scheduler._executor
+    if not hasattr(executor, "cancel_jobs"):
+        return
+    report, cancel = executor.report_job_submission, executor.cancel_jobs
+    submitted = {}
+
+    def remember(submission: Any, **options: Any) -> None:
+        submitted[submission.job] = submission
+        report(submission, **options)
+
+    def cancel_running(_: Any) -> None:
+        cancel([submitted[job] for job in scheduler.running if job in submitted])
+
+    executor.report_job_submission, executor.cancel_jobs = remember, cancel_running
