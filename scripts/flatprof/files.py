@@ -71,6 +71,18 @@ def flush_to_disk(path: str | Path) -> None:
         os.close(descriptor)
 
 
+def make_read_only(path: Path) -> None:
+    if (mode := path.stat().st_mode) & 0o222:
+        path.chmod(mode & ~0o222)
+
+
+def freeze_files(folder: Path) -> None:
+    """Make its files read-only and put them on the disk, before the folder is renamed."""
+    for file in folder.iterdir():
+        make_read_only(file)
+        flush_to_disk(file)
+
+
 def relink(link: Path, target: str) -> None:
     with replacing(link) as temporary:
         temporary.symlink_to(target)

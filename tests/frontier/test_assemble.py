@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from flatprof.cli import main
-from flatprof.formats.frontier import assembly
 from flatprof.formats.frontier.runs import RUNS
 from support.frontier import EXAMPLE, H800, changed, load, save
 
@@ -114,7 +113,7 @@ def test_a_failed_write_does_not_block_the_next_run(assemble, out, monkeypatch):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(assembly, "flush_to_disk", full_disk)
+        patch.setattr("flatprof.files.flush_to_disk", full_disk)
         assert assemble() == 1
     assert not any(out.parent.iterdir())
     assert assemble() == 0

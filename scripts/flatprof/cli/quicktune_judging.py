@@ -21,7 +21,8 @@ from flatprof.formats.quicktune.verdicts import summaries
 from flatprof.formats.rocmlir import methods, validation
 from flatprof.formats.rocmlir.lists import QuickList, find_lists, read_list
 from flatprof.formats.rocmlir.ops import chip
-from flatprof.store.profile import load
+from flatprof.store.profile import TABLE, load
+from flatprof.store.publish import LATEST
 from flatprof.table.frame import Frame
 from flatprof.table.where import narrowed
 
@@ -65,7 +66,7 @@ def judge_lists(arguments: argparse.Namespace) -> int:
 
 
 def _exhaustive_data(paths: Sequence[str], arch: str | None) -> Frame:
-    tables = (Path(paths[0], below, "measurements.parquet") for below in ("", "latest"))
+    tables = (Path(paths[0], below, TABLE) for below in ("", LATEST))
     if len(paths) == 1 and any(table.is_file() for table in tables):
         frame = load(paths[0]).frame()
     else:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flatprof.findings import Finding
-from flatprof.table.columns import Ints
+from flatprof.table.columns import Ints, Mask
 from flatprof.table.frame import Frame
 
 
@@ -54,6 +55,11 @@ class Rows:
     batches: Callable[[], Iterator[pa.RecordBatch]]
     # The rows whose figures `duplicates: median` computed, and which no input holds.
     altered: Ints
+
+    def of_format(self, name: str) -> Mask:
+        """The rows that this format's reader gave."""
+        files = np.array([file.format == name for file in self.files], np.bool_)
+        return files[self.frame.links["origin"]]
 
 
 @dataclass

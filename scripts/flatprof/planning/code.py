@@ -27,6 +27,10 @@ def code_digest(*modules: str) -> str:
     return json_digest(digests)
 
 
+def report_digest() -> str:
+    return code_digest("flatprof.report.page")
+
+
 def _file_of(module: str) -> Path | None:
     path = PACKAGE.joinpath(*module.split(".")[1:])
     files = (path.with_suffix(".py"), path / "__init__.py")

@@ -14,7 +14,7 @@ from flatprof.files import link_target, read_sealed
 from flatprof.formats.registry import EXPORTS, FORMATS
 from flatprof.planning import work
 from flatprof.planning.cache import Cache
-from flatprof.planning.code import code_digest
+from flatprof.planning.code import code_digest, report_digest
 from flatprof.planning.collected import plan_collected
 from flatprof.planning.discovery import list_files
 from flatprof.planning.sources import SourcePlan, plan_files
@@ -29,10 +29,6 @@ class ProfilePlan:
     folder: Path  # results/<profile>
     recipe: dict[str, Any]
     sources: list[SourcePlan]
-
-
-def report_digest() -> str:
-    return code_digest("flatprof.report.page")
 
 
 class Planner:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from flatprof.errors import listing
-from flatprof.report.fields import Field, fields_of, split
+from flatprof.report.fields import Field, fields_of
 from flatprof.report.wording import name
-from flatprof.table.columns import Ints, first_rows, group_ids
+from flatprof.table.columns import Ints, first_rows, group_ids, split
 from flatprof.table.frame import Frame
 
 MOST_OPS = 200

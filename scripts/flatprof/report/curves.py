@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from flatprof.report.fields import Field, combinations, fields_of, split
+from flatprof.report.fields import Field, combinations, fields_of
 from flatprof.report.sizes import MOST_SIZES, find_sizes
 from flatprof.report.views import MOST_LINES, view_along
 from flatprof.report.wording import UNITS, name
-from flatprof.table.columns import Floats, Ints, first_rows, group_ids
+from flatprof.table.columns import Floats, Ints, first_rows, group_ids, split
 from flatprof.table.frame import Coded, Frame
 
 MOST_CHARTS = 120
@@ -50,8 +50,7 @@ def find_curves(frame: Frame) -> Curves:
 
 
 def _has_numbers(column: Coded) -> bool:
-    each_value = Coded(np.arange(len(column.values)), column.values)
-    return bool(np.isfinite(each_value.as_numbers()).any())
+    return bool(np.isfinite(column.numbers_by_code()).any())
 
 
 def _points_per_view(rows_per_op: Ints) -> int:

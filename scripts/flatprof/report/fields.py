@@ -1,7 +1,7 @@
 """Splitting a profile into groups of rows, and what tells the rows of a group apart."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -70,12 +70,3 @@ def _used_only(column: Coded) -> Coded:
     used = np.bincount(column.codes) > 0
     codes = (np.cumsum(used) - 1).astype(np.min_scalar_type(-len(used)))
     return Coded(codes[column.codes], column.values.take(np.flatnonzero(used)))
-
-
-def split(groups: Ints, rows: Ints, wanted: Ints | None = None) -> Iterator[Ints]:
-    """The rows of each wanted group, or of every group. `groups` has an entry per row of `rows`."""
-    order = np.argsort(groups, kind="stable")
-    counts = np.bincount(groups)
-    ends = np.cumsum(counts)
-    for group in np.flatnonzero(counts) if wanted is None else wanted:
-        yield rows[order[ends[group] - counts[group] : ends[group]]]

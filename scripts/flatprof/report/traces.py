@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flatprof.report.fields import split
 from flatprof.report.wording import name
-from flatprof.table.columns import Ints, first_rows, group_ids
+from flatprof.table.columns import Ints, first_rows, group_ids, split
 from flatprof.table.frame import Frame
 from flatprof.table.schema import KINDS
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from flatprof.errors import listing
-from flatprof.report.fields import Field, combinations, split
+from flatprof.report.fields import Field, combinations
 from flatprof.report.sizes import TIMES, Size
 from flatprof.report.wording import name
-from flatprof.table.columns import Floats, Ints, first_rows, group_ids
+from flatprof.table.columns import Floats, Ints, first_rows, group_ids, split
 
 MOST_LINES = 10
 # A field gets lines of its own if that leaves less than this share of the points' scatter,

@@ -6,7 +6,14 @@ import os
 import shutil
 from pathlib import Path
 
-from flatprof.files import flush_to_disk, link_target, relink, scratch_folder, unique_suffix
+from flatprof.files import (
+    freeze_files,
+    link_target,
+    make_read_only,
+    relink,
+    scratch_folder,
+    unique_suffix,
+)
 from flatprof.store.verify import require_intact
 
 LATEST = "latest"
@@ -31,23 +38,16 @@ def publish(staged: Path, destination: Path) -> None:
     require_intact(destination)
     # Last, since a read-only folder cannot be moved. In a shared store it may be a colleague's.
     with contextlib.suppress(PermissionError):
-        _make_read_only(destination)
+        make_read_only(destination)
 
 
 def _move(folder: Path, destination: Path) -> None:
-    for file in folder.iterdir():
-        _make_read_only(file)
-        flush_to_disk(file)
+    freeze_files(folder)
     try:
         os.rename(folder, destination)
     except OSError:
         if not destination.is_dir():  # else another project has just published the same id
             raise
-
-
-def _make_read_only(path: Path) -> None:
-    if (mode := path.stat().st_mode) & 0o222:
-        path.chmod(mode & ~0o222)
 
 
 def move_latest(profile_folder: Path, profile_id: str) -> None:

@@ -1,7 +1,7 @@
 """Small operations on Arrow and NumPy columns."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -122,3 +122,12 @@ def first_rows(groups: Ints) -> Ints:
     first = np.full(int(groups.max(initial=-1)) + 1, len(groups), np.int64)
     np.minimum.at(first, groups, np.arange(len(groups)))
     return first
+
+
+def split(groups: Ints, rows: Ints, wanted: Ints | None = None) -> Iterator[Ints]:
+    """The rows of each wanted group, or of every group. `groups` has an entry per row of `rows`."""
+    order = np.argsort(groups, kind="stable")
+    counts = np.bincount(groups)
+    ends = np.cumsum(counts)
+    for group in np.flatnonzero(counts) if wanted is None else wanted:
+        yield rows[order[ends[group] - counts[group] : ends[group]]]

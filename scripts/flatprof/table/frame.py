@@ -52,7 +52,7 @@ class Coded:
         value: str | None = self.values[int(self.codes[row])].as_py()
         return value
 
-    def take(self, rows: Ints | Mask) -> "Coded":
+    def take(self, rows: Ints | Mask | slice) -> "Coded":
         return Coded(self.codes[rows], self.values)
 
     def isin(self, wanted: Collection[str | None]) -> Mask:
@@ -65,9 +65,12 @@ class Coded:
 
     def as_numbers(self) -> Floats:
         """Each row's value as a number, or NaN where it is not one."""
+        return self.numbers_by_code()[self.codes]
+
+    def numbers_by_code(self) -> Floats:
         is_number = pc.match_substring_regex(self.values, r"^-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?$")
         numbers = pc.if_else(is_number.fill_null(False), self.values, "nan").cast(pa.float64())
-        return np.asarray(numbers.to_numpy()[self.codes])
+        return np.asarray(numbers.to_numpy())
 
     def to_arrow(self) -> pa.DictionaryArray:
         indices = pa.array(self.codes.astype(np.int32) - 1, mask=self.codes == 0)

@@ -97,7 +97,7 @@ def latest(key: str) -> dict[str, Any]:
 
 
 def report(key: str) -> dict[str, Any]:
-    from flatprof.planning.code import code_digest
+    from flatprof.planning.code import report_digest
     from flatprof.report.page import write_report
     from flatprof.store.profile import load
     from flatprof.store.publish import PREVIOUS, REPORT
@@ -113,7 +113,7 @@ def report(key: str) -> dict[str, Any]:
     )
     write_report(load(folder / built["id"]), earlier, built["findings"], folder / REPORT)
     return {
-        "code": code_digest("flatprof.report.page"),
+        "code": report_digest(),
         "previous": previous,
         "digest": file_digest(folder / REPORT),
     }

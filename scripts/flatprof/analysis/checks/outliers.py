@@ -73,13 +73,8 @@ def _size_params(frame: Frame) -> list[str]:
     return [
         name
         for name, column in frame.params.items()
-        if not _NOT_A_SIZE.search(name) and (_sizes(column) >= 0).sum() >= _FEWEST_SIZES
+        if not _NOT_A_SIZE.search(name) and (column.numbers_by_code() >= 0).sum() >= _FEWEST_SIZES
     ]
-
-
-def _sizes(column: Coded) -> Floats:
-    """The number that each code stands for, or NaN."""
-    return Coded(np.arange(len(column.values)), column.values).as_numbers()
 
 
 def _points(subject: Subject) -> _Points:
@@ -97,7 +92,7 @@ def _points(subject: Subject) -> _Points:
 def _curves(points: _Points, name: str) -> tuple[Ints, Ints]:
     """The points in order of curve and size, and each one's curve within its label."""
     column = points.params[name]
-    sizes, count = _sizes(column), len(column.codes)
+    sizes, count = column.numbers_by_code(), len(column.codes)
     curves = group_ids((other.codes for key, other in points.params.items() if key != name), count)
     # Problems are ranked first, since there are fewer of them than points.
     ranks = group_ids([curves, np.argsort(np.argsort(sizes))[column.codes]], count)

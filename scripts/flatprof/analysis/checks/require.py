@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from flatprof.analysis.checks.subject import Fault, Subject
+from flatprof.config.model import as_list
 from flatprof.errors import counted, listing, shorten, suggest
 from flatprof.findings import MAX_EXAMPLES
 from flatprof.table.columns import Mask, first_rows, group_ids
@@ -36,8 +37,7 @@ def require(
         return
     yield from _missing_values(frame, rows, "op", ops, scope)
     for name, wanted in (values or {}).items():
-        listed = wanted if isinstance(wanted, list) else [wanted]
-        yield from _missing_values(frame, rows, name, listed, scope)
+        yield from _missing_values(frame, rows, name, as_list(wanted), scope)
     for name, ends in (ranges or {}).items():
         yield from _short_ranges(frame, tried, name.removeprefix("params."), sorted(ends), scope)
 

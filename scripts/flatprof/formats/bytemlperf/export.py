@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from flatprof.errors import listing
 from flatprof.formats.bytemlperf.legacy_columns import COLUMNS, Problems, legacy_op
 from flatprof.formats.export import Export, Exporting
-from flatprof.table.columns import Ints, Mask, constant_text
+from flatprof.table.columns import Ints, Mask, constant_text, split
 from flatprof.table.csv_writer import write_header, write_rows
 from flatprof.table.frame import Coded
 
@@ -37,8 +37,7 @@ _LONGEST_SKU_BYTES = 120
 
 def write(job: Exporting) -> None:
     frame = job.rows.frame
-    is_ours = np.array([file.format == "bytemlperf" for file in job.rows.files])
-    rows: Ints = np.flatnonzero(is_ours[frame.links["origin"]])
+    rows: Ints = np.flatnonzero(job.rows.of_format("bytemlperf"))
     job.omit("not from ByteMLPerf", len(frame) - len(rows))
     skus = _renamed(frame.text["device"], lambda device: SKU_NAMES.get(device, device))
     ops = _renamed(frame.text["op"], legacy_op)
@@ -50,11 +49,10 @@ def write(job: Exporting) -> None:
 
     stems = _file_stems(skus.take(rows).distinct())
     files = skus.codes[rows].astype(np.int64) * len(ops.values) + ops.codes[rows]
-    order = np.argsort(files, kind="stable")
     # Arrow turns one file's columns into text while the next file's rows are chosen.
     with ThreadPoolExecutor(1) as writer:
         writes = []
-        for members in np.split(rows[order], np.flatnonzero(np.diff(files[order])) + 1):
+        for members in split(files, rows):
             sku, op = str(skus[members[0]]), str(ops[members[0]])
             path = job.folder / f"{stems[sku]}.torch.{op}.host.csv"
             writes.append(writer.submit(_write_file, path, sku, op, _cells(job, members, op)))

@@ -14,8 +14,7 @@ FILE_NAME = "profiler_results.json"
 
 
 def write(job: Exporting) -> None:
-    is_ours = np.array([file.format == "ck" for file in job.rows.files])
-    ours = int(is_ours[job.rows.frame.links["origin"]].sum())
+    ours = int(job.rows.of_format("ck").sum())
     results = [result for _, result in results_of(job.rows)]
     job.omit("not from ckProfiler", len(job.rows.frame) - ours)
     job.omit("not the best instance of its run", ours - len(results))
@@ -32,8 +31,7 @@ def document(results: Sequence[Mapping[str, Any]], timestamp: str | None = None)
 def results_of(rows: Rows) -> list[tuple[ReadFile, dict[str, Any]]]:
     """An entry for each run that has a row left, with the file that it came from."""
     frame = rows.frame
-    is_ours = np.array([file.format == "ck" for file in rows.files], np.bool_)
-    ours = np.flatnonzero(is_ours[frame.links["origin"]])
+    ours = np.flatnonzero(rows.of_format("ck"))
     by_time = ours[np.argsort(frame.numbers["time_us"][ours], kind="stable")]
     runs = group_ids([frame.links[name][by_time] for name in ("origin", "record")], len(ours))
     results = []

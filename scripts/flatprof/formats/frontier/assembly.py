@@ -10,7 +10,7 @@ from typing import Any
 from flatprof.config.model import Source
 from flatprof.digest import file_digest
 from flatprof.errors import FlatprofError, counted
-from flatprof.files import flush_to_disk, pretty_json, scratch_folder
+from flatprof.files import freeze_files, scratch_folder
 from flatprof.findings import Finding
 from flatprof.formats.export import Rows
 from flatprof.formats.frontier import tables
@@ -20,7 +20,7 @@ from flatprof.formats.frontier.refusals import refuse_unsound
 from flatprof.formats.frontier.rules import check
 from flatprof.formats.frontier.runs import RUNS
 from flatprof.reading.streams import COMPRESSION_SUFFIXES, plain_name
-from flatprof.store.profile import CHECKSUMS, MANIFEST
+from flatprof.store.manifest import write_manifest
 
 _FIXED_MANIFEST = {
     "schema": "qwen235-v020-frontier-profile-v1",
@@ -66,7 +66,8 @@ class Assembly:
                 "input_hashes": {file.label: file.digest for file in rows.files},
                 "outputs": {name: file_digest(folder / name) for name in outputs},
             }
-            _seal(folder, manifest)
+            write_manifest(folder, manifest)
+            freeze_files(folder)
             refuse_existing(output)
             folder.rename(output)
         return manifest
@@ -99,16 +100,6 @@ def _restore_line_ends(table: Path, inputs: Iterable[Path]) -> None:
     original = next(path for path in inputs if plain_name(path.name) == table.name).read_bytes()
     if original.replace(b"\r\n", b"\n") == table.read_bytes():
         table.write_bytes(original)
-
-
-def _seal(folder: Path, manifest: Mapping[str, Any]) -> None:
-    (folder / MANIFEST).write_bytes(pretty_json(manifest).encode())
-    digests = {**manifest["outputs"], MANIFEST: file_digest(folder / MANIFEST)}
-    lines = (f"{digest}  {name}\n" for name, digest in sorted(digests.items()))
-    (folder / CHECKSUMS).write_bytes("".join(lines).encode())
-    for path in folder.iterdir():
-        flush_to_disk(path)
-        path.chmod(path.stat().st_mode & ~0o222)
 
 
 def _unread_attention(inputs: Iterable[Path]) -> Iterator[str]:

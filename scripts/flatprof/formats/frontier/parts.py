@@ -59,8 +59,7 @@ class Part:
         return self.text("op").take(self.is_measured).distinct()
 
     def text(self, name: str) -> Coded:
-        column = self.frame.text[name]
-        return Coded(column.codes[self.span], column.values)
+        return self.frame.text[name].take(self.span)
 
     def combinations(self, *names: str) -> set[tuple[str | None, ...]]:
         """The values that these params (as JSON text) or `op` take together, where measured."""

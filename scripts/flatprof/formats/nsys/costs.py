@@ -10,7 +10,7 @@ import pyarrow as pa
 from flatprof.errors import FlatprofError, counted, listing, suggest
 from flatprof.formats.export import Exporting
 from flatprof.formats.nsys import xla
-from flatprof.table.columns import Floats, Ints, Mask, as_mask
+from flatprof.table.columns import Floats, Ints, Mask, as_mask, split
 from flatprof.table.frame import Frame
 
 REDUCTIONS = ("median", "min", "mean", "max")
@@ -43,8 +43,7 @@ class _Samples:
 
 def instructions(job: Exporting) -> Frame:
     frame = job.rows.frame
-    of_nsys = np.array([file.format == "nsys" for file in job.rows.files])[frame.links["origin"]]
-    is_hlo = frame.text["kind"].isin(["hlo"]) & of_nsys
+    is_hlo = frame.text["kind"].isin(["hlo"]) & job.rows.of_format("nsys")
     job.omit("not an XLA instruction from Nsight Systems", int((~is_hlo).sum()))
     if unmeasured := int((is_hlo & ~frame.ok).sum()):
         job.omit("rounded to zero", unmeasured)
@@ -70,9 +69,7 @@ def modules(job: Exporting, frame: Frame) -> list[Module]:
     """The wanted modules, the one with most GPU time first."""
     time_us = np.nan_to_num(frame.numbers["mean_us"] * frame.numbers["count"])
     programs: dict[str | None, dict[int | None, Module]] = defaultdict(dict)
-    places = frame.group([], _OWN_PARAMS)
-    order = np.argsort(places, kind="stable")
-    for rows in np.split(order, np.cumsum(np.bincount(places))[:-1]):
+    for rows in split(frame.group([], _OWN_PARAMS), np.arange(len(frame))):
         params = frame.params_at(rows[0])
         for name in params.get("modules") or [params.get("module")]:
             part = programs[name].setdefault(params.get("program"), Module(name))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flatprof.analysis.costs import METRICS
 from flatprof.analysis.tuning.scores import Ratios, blocks
 from flatprof.errors import FlatprofError, suggest
 from flatprof.formats.rocmlir import methods
@@ -17,7 +18,6 @@ MAX_CELLS = 300_000_000
 PLACE = "export 'quicktune'"
 
 _PROBLEM_COLUMNS = tuple(name for name in KEY_COLUMNS if name not in ("params", "variant"))
-_MEASURES = ("time_us", "tflops", "gbps")
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ class Problems:
         """Each problem goes by the measure that most of its rows have."""
         has = {
             name: measured & (values > 0) & np.isfinite(values)
-            for name in _MEASURES
-            if (values := self.frame.numbers[name]).strides != (0,) or name == _MEASURES[0]
+            for name in METRICS
+            if (values := self.frame.numbers[name]).strides != (0,) or name == METRICS[0]
         }
         counts = [
             np.bincount(self.of_row[rows], minlength=len(self.heads)) for rows in has.values()

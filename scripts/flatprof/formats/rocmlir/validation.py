@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from flatprof.collecting.case import Case, literal
+from flatprof.config.model import as_list
 from flatprof.errors import FlatprofError
 from flatprof.formats.base import Sweep
 from flatprof.formats.rocmlir.lists import QuickList, find_lists, read_list
@@ -35,11 +36,8 @@ def cases(collect: Mapping[str, Any], warn: Callable[[str], None]) -> list[Case]
     for key in ("problems", "arch"):
         if key not in collect:
             raise FlatprofError("`collect`", f"`validate` needs `{key}`", "Add it.")
-    paths = collect["validate"]
     lists = [
-        read_list(file)
-        for path in ([paths] if isinstance(paths, str) else paths)
-        for file in find_lists(Path(path))
+        read_list(file) for path in as_list(collect["validate"]) for file in find_lists(Path(path))
     ]
     found: dict[tuple[str, str], Case] = {}
     for problem, config in _pairs(lists, Path(collect["problems"]), chip(collect["arch"]), warn):
